@@ -1,0 +1,1 @@
+//! The passes that take an Onrush graph to kernels and a plan.

@@ -1,0 +1,110 @@
+//! Element types.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+/// The type of a tensor's elements.
+///
+/// Elements are little-endian. Types narrower than a byte take one byte each, in its low bits with the rest zero, and
+/// a `Bool` is a byte that holds 0 or 1.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum DType {
+    Bool,
+    I8,
+    I16,
+    I32,
+    I64,
+    U8,
+    U16,
+    U32,
+    U64,
+    F16,
+    BF16,
+    F32,
+    F64,
+    F8E4M3Fn,
+    F8E4M3Fnuz,
+    F8E5M2,
+    F8E5M2Fnuz,
+    F8E8M0,
+    F4E2M1,
+    I4,
+    U4,
+    I2,
+    U2,
+}
+
+impl DType {
+    /// Bytes per element.
+    pub const fn size(self) -> usize {
+        match self {
+            Self::I64 | Self::U64 | Self::F64 => 8,
+            Self::I32 | Self::U32 | Self::F32 => 4,
+            Self::I16 | Self::U16 | Self::F16 | Self::BF16 => 2,
+            _ => 1,
+        }
+    }
+
+    /// Whether this is `F16`, `BF16`, `F32` or `F64`.
+    pub const fn is_float(self) -> bool {
+        matches!(self, Self::F16 | Self::BF16 | Self::F32 | Self::F64)
+    }
+
+    /// Whether this is a signed integer of 8 bits or more.
+    pub const fn is_signed(self) -> bool {
+        matches!(self, Self::I8 | Self::I16 | Self::I32 | Self::I64)
+    }
+
+    /// Whether this is an unsigned integer of 8 bits or more.
+    pub const fn is_unsigned(self) -> bool {
+        matches!(self, Self::U8 | Self::U16 | Self::U32 | Self::U64)
+    }
+
+    /// Whether this is an integer of 8 bits or more.
+    pub const fn is_integer(self) -> bool {
+        self.is_signed() || self.is_unsigned()
+    }
+
+    /// Whether this is a float of at most 8 bits or an integer of fewer. Kernels move these as bytes and give them no
+    /// arithmetic.
+    pub const fn is_storage_only(self) -> bool {
+        !(self.is_float() || self.is_integer() || matches!(self, Self::Bool))
+    }
+
+    /// The name that numpy, with `ml_dtypes`, gives the type.
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Bool => "bool",
+            Self::I8 => "int8",
+            Self::I16 => "int16",
+            Self::I32 => "int32",
+            Self::I64 => "int64",
+            Self::U8 => "uint8",
+            Self::U16 => "uint16",
+            Self::U32 => "uint32",
+            Self::U64 => "uint64",
+            Self::F16 => "float16",
+            Self::BF16 => "bfloat16",
+            Self::F32 => "float32",
+            Self::F64 => "float64",
+            Self::F8E4M3Fn => "float8_e4m3fn",
+            Self::F8E4M3Fnuz => "float8_e4m3fnuz",
+            Self::F8E5M2 => "float8_e5m2",
+            Self::F8E5M2Fnuz => "float8_e5m2fnuz",
+            Self::F8E8M0 => "float8_e8m0fnu",
+            Self::F4E2M1 => "float4_e2m1fn",
+            Self::I4 => "int4",
+            Self::U4 => "uint4",
+            Self::I2 => "int2",
+            Self::U2 => "uint2",
+        }
+    }
+}
+
+impl fmt::Display for DType {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}

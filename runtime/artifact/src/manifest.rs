@@ -1,0 +1,117 @@
+//! What an artifact says about itself: everything but the bytes of code and weights.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{DType, Plan, WeightId};
+
+/// The largest size of one axis, and of one tensor in elements.
+pub const MAX_ELEMENTS: i64 = 1 << 40;
+
+/// The entry point that computes exactly what the ONNX graph says.
+pub const MAIN_ENTRY: &str = "main";
+
+/// Plans by entry point, target and rank, over one table of weights.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Manifest {
+    /// The compiler's name and version.
+    pub compiler: String,
+    pub model: ModelInfo,
+    pub entries: Vec<Entry>,
+    /// One per code section, in the same order.
+    pub targets: Vec<TargetCode>,
+    /// In the order of first use, which is their order in the file.
+    pub weights: Vec<WeightInfo>,
+}
+
+/// The descriptive fields of the ONNX file.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ModelInfo {
+    pub producer: String,
+    pub graph_name: String,
+    pub graph_description: String,
+    pub domain: String,
+    pub description: String,
+    pub version: i64,
+    pub properties: BTreeMap<String, String>,
+}
+
+/// One way to call the model.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Entry {
+    pub name: String,
+    pub inputs: Vec<Port>,
+    pub outputs: Vec<Port>,
+    /// Among the plans for one target and rank, the first whose guards hold is run. The last has no guards.
+    pub plans: Vec<Plan>,
+}
+
+/// An input or an output.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Port {
+    pub name: String,
+    pub dtype: DType,
+    pub shape: Vec<Extent>,
+    /// What an input is when the caller leaves it out.
+    pub default: Option<DefaultValue>,
+}
+
+/// The sizes that one axis of a [`Port`] may have.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Extent {
+    /// The model's name for the size, if it has one. Axes that share a name need not be equal.
+    pub name: Option<String>,
+    pub min: i64,
+    pub max: i64,
+}
+
+impl Extent {
+    /// The size, if only one is allowed.
+    pub fn fixed(&self) -> Option<i64> {
+        (self.min == self.max).then_some(self.min)
+    }
+}
+
+/// A row-major tensor in the weight table.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct DefaultValue {
+    pub weight: WeightId,
+    pub shape: Vec<i64>,
+}
+
+/// Describes the position-independent machine code for one target.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TargetCode {
+    /// As `--target` spells it, with `host` resolved.
+    pub name: String,
+    /// As `std::env::consts::ARCH` spells it.
+    pub architecture: String,
+    /// What the code needs of the processor, as `is_x86_feature_detected!` and its Arm twin spell it.
+    pub features: Vec<String>,
+    pub kernels: Vec<KernelInfo>,
+}
+
+/// A function in a code section, with the signature [`KernelFn`].
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct KernelInfo {
+    pub name: String,
+    /// Bytes from the start of the section.
+    pub offset: u64,
+    pub size: u64,
+}
+
+/// A kernel computes the tiles `begin..end`. Calls for disjoint ranges may run at once, each with its own 64-byte
+/// aligned scratch, whose contents are arbitrary. Buffers are aligned to their element size.
+pub type KernelFn =
+    unsafe extern "C" fn(buffers: *const *mut u8, arguments: *const i64, begin: i64, end: i64, scratch: *mut u8);
+
+/// A constant, laid out as its kernels read it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct WeightInfo {
+    pub name: String,
+    pub dtype: DType,
+    /// Bytes from the start of the weights section; a multiple of 64.
+    pub offset: u64,
+    pub size: u64,
+}

@@ -1,0 +1,1 @@
+//! Runs Onrush artifacts from the command line.
