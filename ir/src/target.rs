@@ -1,0 +1,117 @@
+//! What passes and schedules may know about the processor that will run the code.
+
+use std::str::FromStr;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Architecture {
+    X86_64,
+    Aarch64,
+}
+
+impl Architecture {
+    /// As `std::env::consts::ARCH` spells it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::X86_64 => "x86_64",
+            Self::Aarch64 => "aarch64",
+        }
+    }
+}
+
+/// An instruction set, and the sizes that schedules are cut to.
+///
+/// The sizes affect speed alone: any of them gives correct code for any instruction set, which is how a host with
+/// narrow vectors tests the schedules for wide ones.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Target {
+    pub name: String,
+    pub architecture: Architecture,
+    /// The extensions that code may use, as Rust's feature detection spells them.
+    pub features: Vec<&'static str>,
+    pub vector_bytes: usize,
+    pub vector_registers: usize,
+    /// The least second-level cache per core among the processors that the target stands for.
+    pub l2_bytes: usize,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("unknown target '{0}'; choose host, x86-64-v2, x86-64-v3, x86-64-v4 or aarch64")]
+pub struct UnknownTarget(String);
+
+const V2: &[&str] = &["sse3", "ssse3", "sse4.1", "sse4.2", "popcnt", "cmpxchg16b"];
+const V3: &[&str] = &["avx", "avx2", "bmi1", "bmi2", "f16c", "fma", "lzcnt", "movbe"];
+const V4: &[&str] = &["avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl"];
+
+impl Target {
+    /// The best target that this machine can run.
+    #[cfg(target_arch = "x86_64")]
+    pub fn host() -> Target {
+        macro_rules! has {
+            ($($feature:tt),*) => { $(std::arch::is_x86_feature_detected!($feature))&&* };
+        }
+        let v3 = has!("avx", "avx2", "bmi1", "bmi2", "f16c", "fma", "lzcnt", "movbe");
+        let v4 = v3 && has!("avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl");
+        let mut target = Target::x86_64(2 + usize::from(v3) + usize::from(v4));
+        if v4 && has!("avx512vnni") {
+            target.features.push("avx512vnni");
+        } else if v3 && !v4 && has!("avxvnni") {
+            target.features.push("avxvnni");
+        }
+        target
+    }
+
+    /// The best target that this machine can run.
+    #[cfg(target_arch = "aarch64")]
+    pub fn host() -> Target {
+        let mut target = Target::aarch64();
+        target.features.extend(std::arch::is_aarch64_feature_detected!("dotprod").then_some("dotprod"));
+        target
+    }
+
+    fn x86_64(level: usize) -> Target {
+        let (vector_bytes, vector_registers, l2_kib) = [(16, 16, 256), (32, 16, 512), (64, 32, 1024)][level - 2];
+        Target {
+            name: format!("x86-64-v{level}"),
+            architecture: Architecture::X86_64,
+            features: [V2, V3, V4][..level - 1].concat(),
+            vector_bytes,
+            vector_registers,
+            l2_bytes: l2_kib << 10,
+        }
+    }
+
+    fn aarch64() -> Target {
+        Target {
+            name: "aarch64".into(),
+            architecture: Architecture::Aarch64,
+            features: vec!["neon"],
+            vector_bytes: 16,
+            vector_registers: 32,
+            l2_bytes: 512 << 10,
+        }
+    }
+
+    pub fn has(&self, feature: &str) -> bool {
+        self.features.contains(&feature)
+    }
+
+    /// Whether one instruction multiplies and adds with a single rounding.
+    pub fn has_fma(&self) -> bool {
+        self.has("fma") || self.architecture == Architecture::Aarch64
+    }
+}
+
+impl FromStr for Target {
+    type Err = UnknownTarget;
+
+    fn from_str(name: &str) -> Result<Target, UnknownTarget> {
+        match name {
+            "host" => Ok(Target::host()),
+            "x86-64-v2" => Ok(Target::x86_64(2)),
+            "x86-64-v3" => Ok(Target::x86_64(3)),
+            "x86-64-v4" => Ok(Target::x86_64(4)),
+            "aarch64" => Ok(Target::aarch64()),
+            _ => Err(UnknownTarget(name.into())),
+        }
+    }
+}
