@@ -1,1 +1,36 @@
-//! Loads and runs models compiled by Onrush.
+//! Loads and runs models compiled by Onrush. This crate does not depend on the compiler or on LLVM.
+//!
+//! ```no_run
+//! use onrush_runtime::{Model, Session, TensorView};
+//!
+//! let model = Model::load("digits.rush")?;
+//! let mut session = Session::new(&model);
+//! let pixels = [0.0_f32; 64];
+//! let outputs = session.run(&[("image", TensorView::new(&[1, 1, 8, 8], &pixels)?)])?;
+//! println!("{:?}", outputs[0].as_slice::<f32>()?);
+//! # Ok::<(), onrush_runtime::Error>(())
+//! ```
+//!
+//! A [`Model`] is immutable and shared between threads. A [`Session`] owns the memory of one run at a time.
+//!
+//! An artifact holds machine code. Load only those that you would trust as a shared library.
+
+mod code;
+mod cpu;
+mod error;
+mod execute;
+mod inputs;
+mod memory;
+mod model;
+mod profile;
+mod session;
+mod tensor;
+mod threads;
+
+pub use error::Error;
+pub use model::Model;
+pub use onrush_artifact::{DType, Extent, ModelInfo, Port, ReadError};
+pub use profile::KernelProfile;
+pub use session::Session;
+pub use tensor::{Element, Tensor, TensorView};
+pub use threads::Threads;

@@ -37,6 +37,48 @@ pub enum DType {
 }
 
 impl DType {
+    /// Every type.
+    pub const ALL: &[Self] = &[
+        Self::Bool,
+        Self::I8,
+        Self::I16,
+        Self::I32,
+        Self::I64,
+        Self::U8,
+        Self::U16,
+        Self::U32,
+        Self::U64,
+        Self::F16,
+        Self::BF16,
+        Self::F32,
+        Self::F64,
+        Self::F8E4M3Fn,
+        Self::F8E4M3Fnuz,
+        Self::F8E5M2,
+        Self::F8E5M2Fnuz,
+        Self::F8E8M0,
+        Self::F4E2M1,
+        Self::I4,
+        Self::U4,
+        Self::I2,
+        Self::U2,
+    ];
+
+    /// The type with this [`name`](Self::name).
+    pub fn from_name(name: &str) -> Option<Self> {
+        Self::ALL.iter().copied().find(|dtype| dtype.name() == name)
+    }
+
+    /// How many of an element's bits may be set.
+    pub const fn bits(self) -> usize {
+        match self {
+            Self::Bool => 1,
+            Self::I2 | Self::U2 => 2,
+            Self::F4E2M1 | Self::I4 | Self::U4 => 4,
+            _ => 8 * self.size(),
+        }
+    }
+
     /// Bytes per element.
     pub const fn size(self) -> usize {
         match self {

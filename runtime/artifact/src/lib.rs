@@ -2,12 +2,25 @@
 //!
 //! This is the one crate that the compiler and the runtime share. It depends on neither.
 
+mod atomic_file;
 mod condition;
 mod dtype;
+mod evaluate;
+mod format;
 mod manifest;
 mod plan;
+mod print;
+mod read;
+mod verify;
+mod write;
 
+pub use atomic_file::AtomicFile;
 pub use condition::{Condition, Fragment, Requirement};
 pub use dtype::DType;
+pub use evaluate::DimValues;
+pub use format::{FORMAT_VERSION, MAGIC, WEIGHT_ALIGNMENT, WEIGHT_SLACK};
 pub use manifest::*;
 pub use plan::*;
+pub use read::{Artifact, ReadError};
+pub use verify::{MAX_NESTING, VerifyError};
+pub use write::write;

@@ -1,6 +1,7 @@
 //! What an artifact says about itself: everything but the bytes of code and weights.
 
 use std::collections::BTreeMap;
+use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
@@ -70,6 +71,29 @@ impl Extent {
     /// The size, if only one is allowed.
     pub fn fixed(&self) -> Option<i64> {
         (self.min == self.max).then_some(self.min)
+    }
+}
+
+/// `3`, `batch`, `batch=1..8`, or `?` for a size with no name.
+impl fmt::Display for Extent {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(size) = self.fixed() {
+            return write!(f, "{size}");
+        }
+        f.write_str(self.name.as_deref().unwrap_or("?"))?;
+        match (self.min, self.max) {
+            (0, MAX_ELEMENTS..) => Ok(()),
+            (min, MAX_ELEMENTS..) => write!(f, "={min}.."),
+            (min, max) => write!(f, "={min}..{max}"),
+        }
+    }
+}
+
+/// `tokens: int64[batch, 128]`.
+impl fmt::Display for Port {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let shape: Vec<_> = self.shape.iter().map(Extent::to_string).collect();
+        write!(f, "{}: {}[{}]", self.name, self.dtype, shape.join(", "))
     }
 }
 

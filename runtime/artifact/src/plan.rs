@@ -156,3 +156,10 @@ pub struct Dispatch {
     /// The model's nodes that this computes, for reports.
     pub nodes: Vec<String>,
 }
+
+impl Dispatch {
+    /// Every dim that the dispatch evaluates.
+    pub fn dims(&self) -> impl Iterator<Item = DimId> {
+        self.arguments.iter().copied().chain([self.tiles, self.scratch, self.flops, self.bytes])
+    }
+}

@@ -1,0 +1,237 @@
+//! The checks that follow the order of steps, on a plan whose ids are in range.
+//!
+//! This is a forward analysis of what is certain on every path. Each slot, output, variable and dim is a cell with one
+//! [`Fact`]. Changes are logged, so a branch or a loop costs what its steps touch and not the size of the state.
+//!
+//! Writes may be partial, so "written" means written at all. For the same reason a buffer that is allocated before a
+//! loop and filled inside it counts as written afterwards: with no iterations it has no elements.
+
+use std::collections::BTreeMap;
+
+use super::{Result, ensure};
+use crate::{BufferId, Condition, DimExpr, DimId, Fragment, Place, Plan, Step, VariableId};
+
+pub(super) fn check(plan: &Plan) -> Result {
+    let cells = plan.dims.len() + plan.variables as usize + plan.slots as usize + plan.output_shapes.len();
+    let mut flow = Flow { plan, facts: vec![Fact::Unknown; cells], log: Vec::new(), checking: true };
+    plan.guards.iter().try_for_each(|guard| flow.condition(guard)).map_err(|error| error.within("guard"))?;
+    flow.steps(&plan.steps)?;
+    flow.finish().map_err(|error| error.within("at the end"))
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Fact {
+    Unknown,
+    /// A variable is set; or all the variables that a dim reads are.
+    Defined,
+    Allocated(BufferId),
+    Written(BufferId),
+}
+
+impl Fact {
+    /// What is certain where two paths join.
+    fn meet(self, other: Self) -> Self {
+        match (self, other) {
+            _ if self == other => self,
+            (Self::Allocated(a), Self::Written(b)) | (Self::Written(a), Self::Allocated(b)) if a == b => {
+                Self::Allocated(a)
+            }
+            _ => Self::Unknown,
+        }
+    }
+}
+
+struct Flow<'a> {
+    plan: &'a Plan,
+    /// For dims, then variables, then slots, then outputs.
+    facts: Vec<Fact>,
+    /// Each changed cell, and what it held before.
+    log: Vec<(usize, Fact)>,
+    /// Off while a loop's body is walked only to learn its effect.
+    checking: bool,
+}
+
+impl Flow<'_> {
+    fn steps(&mut self, steps: &[Step]) -> Result {
+        for (index, step) in steps.iter().enumerate() {
+            self.step(step).map_err(|error| error.within(format_args!("step {index}")))?;
+        }
+        Ok(())
+    }
+
+    fn step(&mut self, step: &Step) -> Result {
+        match step {
+            Step::Allocate { buffer, bytes } => {
+                self.evaluate(*bytes)?;
+                if let Some(cell) = self.buffer_cell(*buffer) {
+                    let is_empty = self.plan.dims[bytes.index()] == DimExpr::Constant(0);
+                    self.set(cell, if is_empty { Fact::Written(*buffer) } else { Fact::Allocated(*buffer) });
+                }
+            }
+            Step::Dispatch(dispatch) => {
+                dispatch.dims().try_for_each(|dim| self.evaluate(dim))?;
+                dispatch.reads.iter().try_for_each(|&buffer| self.read(buffer))?;
+                dispatch.writes.iter().try_for_each(|&buffer| self.write(buffer))?;
+            }
+            Step::Copy { from, to, bytes } => {
+                self.evaluate(*bytes)?;
+                self.read(*from)?;
+                self.write(*to)?;
+            }
+            Step::Read { variable, from } => {
+                self.read(*from)?;
+                self.set(self.variable_cell(*variable), Fact::Defined);
+            }
+            Step::Assign(pairs) => {
+                pairs.iter().try_for_each(|&(_, dim)| self.evaluate(dim))?;
+                pairs.iter().for_each(|&(variable, _)| self.set(self.variable_cell(variable), Fact::Defined));
+            }
+            Step::Require(requirement) => {
+                self.condition(&requirement.condition)?;
+                for fragment in &requirement.message {
+                    if let Fragment::Value(dim) = fragment {
+                        self.evaluate(*dim)?;
+                    }
+                }
+            }
+            Step::Branch { condition, then, otherwise } => {
+                self.condition(condition)?;
+                self.branch(then, otherwise)?;
+            }
+            Step::Loop { condition, body } => {
+                self.condition(condition)?;
+                self.repeat(body)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn branch(&mut self, then: &[Step], otherwise: &[Step]) -> Result {
+        let then = self.effect(then).map_err(|error| error.within("then"))?;
+        let otherwise = self.effect(otherwise).map_err(|error| error.within("otherwise"))?;
+        let only_otherwise = otherwise.keys().filter(|cell| !then.contains_key(cell));
+        for &cell in then.keys().chain(only_otherwise) {
+            let after = |arm: &BTreeMap<usize, Fact>| arm.get(&cell).copied().unwrap_or(self.facts[cell]);
+            self.set(cell, after(&then).meet(after(&otherwise)));
+        }
+        Ok(())
+    }
+
+    /// A step sets a cell to a fact that does not depend on the one before, so one pass over the body finds all that
+    /// any number of iterations can do.
+    fn repeat(&mut self, body: &[Step]) -> Result {
+        let checking = std::mem::replace(&mut self.checking, false);
+        let effect = self.effect(body)?;
+        self.checking = checking;
+
+        for (&cell, &after) in &effect {
+            self.set(cell, self.facts[cell].meet(after));
+        }
+        if checking {
+            self.effect(body).map_err(|error| error.within("loop"))?;
+        }
+        for (cell, after) in effect {
+            if matches!((self.facts[cell], after), (Fact::Allocated(a), Fact::Written(b)) if a == b) {
+                self.set(cell, after);
+            }
+        }
+        Ok(())
+    }
+
+    /// Walks the steps and undoes them. Returns what they left in the cells that they changed.
+    fn effect(&mut self, steps: &[Step]) -> Result<BTreeMap<usize, Fact>> {
+        let mark = self.log.len();
+        self.steps(steps)?;
+        let mut effect = BTreeMap::new();
+        for (cell, before) in self.log.drain(mark..).rev() {
+            effect.entry(cell).or_insert(self.facts[cell]);
+            self.facts[cell] = before;
+        }
+        Ok(effect)
+    }
+
+    fn finish(&mut self) -> Result {
+        let plan = self.plan;
+        for (id, buffer) in (0..).map(BufferId).zip(&plan.buffers) {
+            if let Place::Output(_) = buffer.place {
+                self.read(id)?;
+            }
+        }
+        plan.output_shapes.iter().flatten().try_for_each(|&dim| self.evaluate(dim))
+    }
+
+    fn read(&self, buffer: BufferId) -> Result {
+        let Some(cell) = self.buffer_cell(buffer) else { return Ok(()) };
+        self.check_owner(buffer, cell)?;
+        ensure!(
+            !self.checking || self.facts[cell] == Fact::Written(buffer),
+            "b{} is read before it is written",
+            buffer.0
+        );
+        Ok(())
+    }
+
+    fn write(&mut self, buffer: BufferId) -> Result {
+        let Some(cell) = self.buffer_cell(buffer) else { return Ok(()) };
+        self.check_owner(buffer, cell)?;
+        self.set(cell, Fact::Written(buffer));
+        Ok(())
+    }
+
+    fn check_owner(&self, buffer: BufferId, cell: usize) -> Result {
+        if self.checking {
+            let place = self.plan.buffers[buffer.index()].place;
+            let fact = self.facts[cell];
+            ensure!(fact != Fact::Unknown, "b{} does not hold {place} on every path to here", buffer.0);
+            if let Fact::Allocated(owner) | Fact::Written(owner) = fact {
+                ensure!(owner == buffer, "b{} is used while b{} holds {place}", buffer.0, owner.0);
+            }
+        }
+        Ok(())
+    }
+
+    fn condition(&mut self, condition: &Condition<DimId>) -> Result {
+        match condition {
+            Condition::Equal(a, b) | Condition::AtMost(a, b) => self.evaluate(*a).and(self.evaluate(*b)),
+            Condition::Any(parts) | Condition::All(parts) => parts.iter().try_for_each(|part| self.condition(part)),
+        }
+    }
+
+    fn evaluate(&mut self, dim: DimId) -> Result {
+        if !self.checking || self.facts[dim.index()] == Fact::Defined {
+            return Ok(());
+        }
+        let mut pending = vec![dim];
+        while let Some(dim) = pending.pop() {
+            let expr = self.plan.dims[dim.index()];
+            if let DimExpr::Variable(variable) = expr {
+                ensure!(
+                    self.facts[self.variable_cell(variable)] == Fact::Defined,
+                    "v{} is read before it is set",
+                    variable.0
+                );
+            }
+            self.set(dim.index(), Fact::Defined);
+            pending.extend(expr.operands().filter(|operand| self.facts[operand.index()] != Fact::Defined));
+        }
+        Ok(())
+    }
+
+    fn set(&mut self, cell: usize, fact: Fact) {
+        self.log.push((cell, std::mem::replace(&mut self.facts[cell], fact)));
+    }
+
+    fn variable_cell(&self, variable: VariableId) -> usize {
+        self.plan.dims.len() + variable.index()
+    }
+
+    /// None for the places that always have contents.
+    fn buffer_cell(&self, buffer: BufferId) -> Option<usize> {
+        let first_slot = self.plan.dims.len() + self.plan.variables as usize;
+        match self.plan.buffers[buffer.index()].place {
+            Place::Input(_) | Place::Weight(_) | Place::State(_) => None,
+            Place::Slot(slot) => Some(first_slot + slot.index()),
+            Place::Output(output) => Some(first_slot + self.plan.slots as usize + output as usize),
+        }
+    }
+}

@@ -1,0 +1,26 @@
+//! What can go wrong when a model is loaded or run.
+
+use std::path::PathBuf;
+
+use onrush_artifact::ReadError;
+
+/// An error of the runtime. Its message is complete: it names the file or the input, and the cause.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The file is missing, damaged, too new, or not an artifact.
+    #[error("{}{cause}", path.as_ref().map(|path| format!("{}: ", path.display())).unwrap_or_default())]
+    Artifact { path: Option<PathBuf>, cause: ReadError },
+    /// The artifact is sound, but this machine cannot run it.
+    #[error("{0}")]
+    Unsupported(String),
+    /// The model does not accept these inputs, or a tensor's description does not fit its data.
+    #[error("{0}")]
+    Input(String),
+    /// The run needs more memory than the system will give.
+    #[error("out of memory: cannot allocate {bytes} bytes; check the inputs' sizes, and any input that sets a size")]
+    OutOfMemory { bytes: usize },
+    /// The plan contradicted itself, which is a fault of the compiler.
+    #[error("internal error: {0}; please report this with the model and its inputs")]
+    Internal(String),
+}

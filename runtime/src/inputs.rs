@@ -1,0 +1,112 @@
+//! Matches the caller's tensors to the model's inputs, and says what is wrong with them.
+
+use onrush_artifact::{DefaultValue, Extent, MAX_ELEMENTS, Port};
+
+use crate::{Error, TensorView};
+
+/// The inputs of one run. Each is given and fits its port, or has a default.
+pub(crate) struct Inputs<'a> {
+    ports: &'a [Port],
+    given: &'a [(&'a str, TensorView<'a>)],
+    /// For each port, its place in `given`.
+    positions: &'a [Option<usize>],
+}
+
+pub(crate) enum Source<'a> {
+    Given(TensorView<'a>),
+    Default(&'a DefaultValue),
+}
+
+impl<'a> Inputs<'a> {
+    /// `positions` is memory to work in.
+    pub fn bind(
+        ports: &'a [Port],
+        given: &'a [(&'a str, TensorView<'a>)],
+        positions: &'a mut Vec<Option<usize>>,
+    ) -> Result<Self, Error> {
+        positions.clear();
+        positions.resize(ports.len(), None);
+        for (position, (name, tensor)) in given.iter().enumerate() {
+            // Most callers follow the model's order, so the search starts at their position.
+            let mut candidates = (position..ports.len()).chain(0..position.min(ports.len()));
+            let Some(index) = candidates.find(|&index| ports[index].name == *name) else {
+                return Err(Error::Input(format!("the model has no input '{name}'; {}", inventory(ports))));
+            };
+            if positions[index].replace(position).is_some() {
+                return Err(Error::Input(format!("input '{name}' is given twice")));
+            }
+            check(&ports[index], tensor).map_err(|problem| Error::Input(format!("input '{name}' {problem}")))?;
+        }
+        let absent =
+            ports.iter().zip(&*positions).filter(|(port, position)| position.is_none() && port.default.is_none());
+        match absent.map(|(port, _)| port).collect::<Vec<_>>()[..] {
+            [] => Ok(Self { ports, given, positions }),
+            [port] => Err(Error::Input(format!("input '{}' is missing; the model takes {port}", port.name))),
+            ref ports => Err(Error::Input(format!("inputs {} are missing", names(ports.iter().copied())))),
+        }
+    }
+
+    pub fn source(&self, input: usize) -> Source<'a> {
+        match (self.positions[input], &self.ports[input].default) {
+            (Some(position), _) => Source::Given(self.given[position].1),
+            (None, Some(default)) => Source::Default(default),
+            (None, None) => unreachable!("`bind` refuses a missing input"),
+        }
+    }
+
+    pub fn is_given(&self, input: usize) -> bool {
+        self.positions[input].is_some()
+    }
+
+    pub fn size(&self, input: usize, axis: usize) -> i64 {
+        match self.source(input) {
+            Source::Given(tensor) => tensor.shape()[axis] as i64,
+            Source::Default(default) => default.shape[axis],
+        }
+    }
+}
+
+fn check(port: &Port, tensor: &TensorView) -> Result<(), String> {
+    let shape = tensor.shape();
+    if tensor.dtype() != port.dtype {
+        return Err(format!("has dtype {}, but the model expects {}", tensor.dtype(), port.dtype));
+    }
+    if shape.len() != port.shape.len() {
+        let (rank, expected) = (shape.len(), port.shape.len());
+        return Err(format!("has shape {shape:?}, of rank {rank}, but the model expects rank {expected} ({port})"));
+    }
+    for (axis, (&size, extent)) in shape.iter().zip(&port.shape).enumerate() {
+        if !(extent.min..=extent.max).contains(&(size as i64)) {
+            let name = extent.name.as_ref().map(|name| format!(" ('{name}')")).unwrap_or_default();
+            return Err(format!("has shape {shape:?}, but the size of axis {axis}{name} must be {}", allowed(extent)));
+        }
+    }
+    tensor.check_elements()
+}
+
+fn allowed(extent: &Extent) -> String {
+    match (extent.min, extent.max) {
+        (min, max) if min == max => min.to_string(),
+        (min, MAX_ELEMENTS..) => format!("at least {min}"),
+        (0, max) => format!("at most {max}"),
+        (min, max) => format!("from {min} to {max}"),
+    }
+}
+
+fn inventory(ports: &[Port]) -> String {
+    let (required, optional): (Vec<_>, Vec<_>) = ports.iter().partition(|port| port.default.is_none());
+    if ports.is_empty() {
+        "it takes none".to_owned()
+    } else {
+        format!("it takes {}", names(required.into_iter().chain(optional)))
+    }
+}
+
+fn names<'a>(mut ports: impl Iterator<Item = &'a Port>) -> String {
+    const SHOWN: usize = 12;
+    let shown: Vec<_> = ports.by_ref().take(SHOWN).map(|port| format!("'{}'", port.name)).collect();
+    match ports.count() {
+        0 => shown.join(", "),
+        more => format!("{} and {more} more", shown.join(", ")),
+    }
+}

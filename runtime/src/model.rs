@@ -1,0 +1,106 @@
+//! A loaded artifact.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use onrush_artifact::{Artifact, Entry, KernelFn, KernelId, MAIN_ENTRY, ModelInfo, Plan, Port, ReadError, TargetCode};
+
+use crate::code::Code;
+use crate::{Error, cpu};
+
+/// A compiled model, ready to run in any number of [`Session`](crate::Session)s. Clones share it.
+#[derive(Clone, Debug)]
+pub struct Model(Arc<Loaded>);
+
+#[derive(Debug)]
+struct Loaded {
+    artifact: Artifact,
+    entry: usize,
+    target: usize,
+    code: Code,
+}
+
+impl Model {
+    /// Maps an artifact. The time does not depend on the size of the weights, which are read as runs first use them.
+    ///
+    /// As with a shared library, the file may be replaced or deleted while it is loaded, but not changed in place.
+    pub fn load(path: impl AsRef<Path>) -> Result<Self, Error> {
+        let path = path.as_ref();
+        let artifact = Artifact::open(path).map_err(|cause| Error::Artifact { path: Some(path.to_owned()), cause })?;
+        Self::new(artifact).map_err(|error| match error {
+            Error::Unsupported(reason) => Error::Unsupported(format!("{}: {reason}", path.display())),
+            error => error,
+        })
+    }
+
+    /// Loads a copy of an artifact that is in memory.
+    pub fn from_bytes(bytes: &[u8]) -> Result<Self, Error> {
+        Self::new(Artifact::from_bytes(bytes).map_err(nameless)?)
+    }
+
+    fn new(artifact: Artifact) -> Result<Self, Error> {
+        let manifest = artifact.manifest();
+        let target = cpu::choose_target(&manifest.targets)?;
+        let is_runnable = |entry: &Entry| entry.name == MAIN_ENTRY && plans(entry, target).next().is_some();
+        let Some(entry) = manifest.entries.iter().position(is_runnable) else {
+            return Err(Error::Unsupported(format!("the artifact has no '{MAIN_ENTRY}' plan for this machine")));
+        };
+        let code = Code::new(artifact.code(target))
+            .map_err(|error| Error::Unsupported(format!("this process may not make memory executable: {error}")))?;
+        Ok(Self(Arc::new(Loaded { artifact, entry, target, code })))
+    }
+
+    /// The model's inputs. Those with a default may be left out.
+    pub fn inputs(&self) -> &[Port] {
+        &self.entry().inputs
+    }
+
+    /// The model's outputs, in the order in which a run returns them.
+    pub fn outputs(&self) -> &[Port] {
+        &self.entry().outputs
+    }
+
+    /// The descriptive fields of the ONNX file.
+    pub fn info(&self) -> &ModelInfo {
+        &self.artifact().manifest().model
+    }
+
+    /// The name of the target whose code runs on this machine.
+    pub fn target(&self) -> &str {
+        &self.target_code().name
+    }
+
+    /// Reads all the weights and compares their checksum. Loading checks everything else.
+    pub fn check_weights(&self) -> Result<(), Error> {
+        self.artifact().check_weights().map_err(nameless)
+    }
+
+    pub(crate) fn artifact(&self) -> &Artifact {
+        &self.0.artifact
+    }
+
+    /// The plans for this machine, most specialised first. The last has no guards.
+    pub(crate) fn plans(&self) -> impl Iterator<Item = &Plan> {
+        plans(self.entry(), self.0.target)
+    }
+
+    pub(crate) fn kernel(&self, id: KernelId) -> KernelFn {
+        self.0.code.kernel(&self.target_code().kernels[id.index()])
+    }
+
+    pub(crate) fn target_code(&self) -> &TargetCode {
+        &self.artifact().manifest().targets[self.0.target]
+    }
+
+    fn entry(&self) -> &Entry {
+        &self.artifact().manifest().entries[self.0.entry]
+    }
+}
+
+fn plans(entry: &Entry, target: usize) -> impl Iterator<Item = &Plan> {
+    entry.plans.iter().filter(move |plan| plan.target as usize == target && plan.rank == 0)
+}
+
+fn nameless(cause: ReadError) -> Error {
+    Error::Artifact { path: None, cause }
+}
