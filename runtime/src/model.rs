@@ -70,7 +70,7 @@ impl Model {
         &self.target_code().name
     }
 
-    /// Reads all the weights and compares their checksum. Loading checks everything else.
+    /// Reads all the weights and compares their checksum. Loading does this only for weights of up to 4 MiB.
     pub fn check_weights(&self) -> Result<(), Error> {
         self.artifact().check_weights().map_err(nameless)
     }

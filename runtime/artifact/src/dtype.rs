@@ -69,6 +69,36 @@ impl DType {
         Self::ALL.iter().copied().find(|dtype| dtype.name() == name)
     }
 
+    /// The type with this number in ONNX's `TensorProto.DataType`.
+    pub const fn from_onnx(code: i32) -> Option<Self> {
+        Some(match code {
+            1 => Self::F32,
+            2 => Self::U8,
+            3 => Self::I8,
+            4 => Self::U16,
+            5 => Self::I16,
+            6 => Self::I32,
+            7 => Self::I64,
+            9 => Self::Bool,
+            10 => Self::F16,
+            11 => Self::F64,
+            12 => Self::U32,
+            13 => Self::U64,
+            16 => Self::BF16,
+            17 => Self::F8E4M3Fn,
+            18 => Self::F8E4M3Fnuz,
+            19 => Self::F8E5M2,
+            20 => Self::F8E5M2Fnuz,
+            21 => Self::U4,
+            22 => Self::I4,
+            23 => Self::F4E2M1,
+            24 => Self::F8E8M0,
+            25 => Self::U2,
+            26 => Self::I2,
+            _ => return None,
+        })
+    }
+
     /// How many of an element's bits may be set.
     pub const fn bits(self) -> usize {
         match self {

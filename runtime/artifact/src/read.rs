@@ -1,4 +1,4 @@
-//! Opens an artifact. Everything but the weights is checked here, and the weights are not touched.
+//! Opens an artifact. Everything is checked here but large weights, which are not touched.
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -10,6 +10,9 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use crate::format::{self, PAGE, Section, kind};
 use crate::{FORMAT_VERSION, MAX_NESTING, Manifest, VerifyError, WEIGHT_SLACK, WeightId};
+
+/// Weights up to this size are checked at every load, which takes a fraction of a millisecond.
+const SMALL_WEIGHTS: u64 = 4 << 20;
 
 /// Why a file was not accepted as an artifact. The messages leave naming the file to the caller.
 #[derive(Debug, thiserror::Error)]
@@ -88,6 +91,9 @@ impl Artifact {
         let weights = required(kind::WEIGHTS, "weights")?;
         if !weights.offset.is_multiple_of(PAGE) || weights.size < manifest.weights_size().saturating_add(WEIGHT_SLACK) {
             return Err(ReadError::Corrupted("its weights are not where its manifest says".into()));
+        }
+        if weights.size <= SMALL_WEIGHTS {
+            checked(&bytes, &weights, "weights")?;
         }
         Ok(Self { bytes, manifest, code, weights })
     }

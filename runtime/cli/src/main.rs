@@ -1,0 +1,27 @@
+//! `onrush run` for artifacts, as a small program without the compiler.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::Parser;
+use onrush_run::{RunArgs, exit_status};
+use onrush_runtime::Model;
+
+/// Runs a model that `onrush compile` has compiled.
+#[derive(Parser)]
+#[command(name = "onrush-run", version, after_help = EXAMPLES)]
+struct Cli {
+    /// The artifact. It holds machine code, so trust it as you would a shared library
+    file: PathBuf,
+    #[command(flatten)]
+    run: RunArgs,
+}
+
+const EXAMPLES: &str = "Examples:
+  onrush-run model.rush --inputs inputs.npz -o outputs.npz
+  onrush-run model.rush --input image=cat.npy --threads 2";
+
+fn main() -> ExitCode {
+    let cli = Cli::parse();
+    exit_status(cli.run.run(|| Ok(Model::load(&cli.file)?)))
+}

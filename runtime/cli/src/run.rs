@@ -1,0 +1,117 @@
+//! The `run` command.
+
+use std::io::BufWriter;
+use std::path::{Path, PathBuf};
+
+use clap::Args;
+use onrush_artifact::AtomicFile;
+use onrush_runtime::{Model, Session, Tensor, Threads};
+
+use crate::arrays::npz;
+use crate::summary::Summary;
+use crate::{Failure, InputArgs, Result, print, print_json, views};
+
+#[derive(Args, Debug)]
+pub struct RunArgs {
+    #[command(flatten)]
+    inputs: InputArgs,
+    /// Write the outputs here, keyed by name, instead of summarising them
+    #[arg(short, long, value_name = "OUT.npz")]
+    output: Option<PathBuf>,
+    #[command(flatten)]
+    execution: ExecutionArgs,
+    /// Read all the weights first and compare their checksum
+    #[arg(long)]
+    check_weights: bool,
+    /// Print the summary as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+/// Where a model runs.
+#[derive(Args, Debug)]
+pub struct ExecutionArgs {
+    /// How many threads to use [default: one for each core]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=Threads::MAX as i64))]
+    threads: Option<u16>,
+    /// The device to run on
+    #[arg(long, default_value = "cpu", value_parser = parse_device)]
+    device: String,
+}
+
+fn parse_device(text: &str) -> Result<String, &'static str> {
+    match text.split_once(':') {
+        None if matches!(text, "cpu" | "cuda") => Ok(text.to_owned()),
+        Some(("cuda", index)) if index.parse::<u32>().is_ok() => Ok(text.to_owned()),
+        _ => Err("expected cpu, cuda or cuda:N"),
+    }
+}
+
+impl ExecutionArgs {
+    pub fn session(&self, model: &Model) -> Result<Session> {
+        if self.device != "cpu" {
+            let (device, target) = (&self.device, model.target());
+            return Err(Failure::Refused(format!(
+                "cannot run on {device}: the artifact holds code for {target} and none for CUDA; use --device cpu"
+            )));
+        }
+        Ok(Session::with_threads(model, Threads::new(self.threads.unwrap_or(0).into())))
+    }
+}
+
+impl RunArgs {
+    /// Runs the model that `load` gives. That may take a compilation, so a wrong path is reported before it is called.
+    pub fn run(&self, load: impl FnOnce() -> Result<Model>) -> Result {
+        self.inputs.check_files_exist()?;
+        let output = self.output.as_deref().map(Output::create).transpose()?;
+        let model = load()?;
+        if self.check_weights {
+            model.check_weights()?;
+        }
+        let mut session = self.execution.session(&model)?;
+        let tensors = session.run(&views(&self.inputs.read(model.inputs())?))?;
+
+        let named: Vec<_> = model.outputs().iter().map(|port| port.name.as_str()).zip(&tensors).collect();
+        if let Some(output) = output {
+            output.write(&named)?;
+        }
+        let summaries = named.iter().map(|&(name, tensor)| Summary::of(name, tensor.view()));
+        if self.json {
+            print_json(&Report { outputs: summaries.collect() })
+        } else if self.output.is_none() {
+            print(summaries.map(|summary| summary.to_string()).collect::<String>())
+        } else {
+            Ok(())
+        }
+    }
+}
+
+#[derive(serde::Serialize)]
+struct Report<'a> {
+    outputs: Vec<Summary<'a>>,
+}
+
+struct Output<'a> {
+    path: &'a Path,
+    file: AtomicFile,
+}
+
+impl<'a> Output<'a> {
+    fn create(path: &'a Path) -> Result<Self> {
+        Ok(Self { path, file: AtomicFile::create(path).map_err(|error| cannot_write(path, error))? })
+    }
+
+    fn write(mut self, arrays: &[(&str, &Tensor)]) -> Result {
+        let arrays = arrays.iter().map(|(name, tensor)| (*name, tensor.view()));
+        let written = if self.file.is_seekable() {
+            npz::write(BufWriter::new(&mut self.file), arrays)
+        } else {
+            npz::stream(&mut self.file, arrays)
+        };
+        written.and_then(|()| self.file.commit()).map_err(|error| cannot_write(self.path, error))
+    }
+}
+
+fn cannot_write(path: &Path, error: std::io::Error) -> Failure {
+    Failure::Refused(format!("cannot write {}: {error}", path.display()))
+}

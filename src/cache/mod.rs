@@ -1,0 +1,69 @@
+//! Loads a model of either kind. An ONNX model is compiled once, into a cache in the user's cache folder.
+
+mod key;
+mod store;
+
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
+use onrush_artifact::MAGIC;
+use onrush_runtime::Model;
+
+use crate::{Error, Options, Source, compile_source};
+use store::Store;
+
+/// Loads an artifact, or compiles an ONNX model and loads the result. The options apply to ONNX models only.
+///
+/// Compiled models are kept in `$ONRUSH_CACHE_DIR`, or else in `onrush` under the user's cache folder. Those least
+/// recently used are deleted when the folder exceeds `$ONRUSH_CACHE_MIB` (8192 by default; 0 keeps nothing).
+pub fn load(path: &Path, options: &Options) -> Result<Model, Error> {
+    if is_artifact(path)? { Ok(Model::load(path)?) } else { load_onnx(Source::File(path), options) }
+}
+
+/// Like [`load`], for a model in memory. An ONNX model must then hold all of its weights itself.
+pub fn load_bytes(bytes: &[u8], options: &Options) -> Result<Model, Error> {
+    if bytes.starts_with(&MAGIC) { Ok(Model::from_bytes(bytes)?) } else { load_onnx(Source::Bytes(bytes), options) }
+}
+
+/// Whether a file is meant as an artifact and not as an ONNX model. Its first bytes decide, or failing them its name.
+pub fn is_artifact(path: &Path) -> Result<bool, Error> {
+    let mut start = Vec::new();
+    // Looking into a pipe would consume its start, and only an artifact can be read from one.
+    if !path.metadata().map_err(Error::io(path))?.is_file() {
+        return Ok(!path.is_dir());
+    }
+    File::open(path).and_then(|file| file.take(MAGIC.len() as u64).read_to_end(&mut start)).map_err(Error::io(path))?;
+    Ok(start == MAGIC || path.extension().is_some_and(|extension| extension == "rush"))
+}
+
+fn load_onnx(source: Source, options: &Options) -> Result<Model, Error> {
+    // A model that has no key is broken, and the compiler has the best words for how.
+    if let Some(store) = Store::from_environment()?
+        && let Some(key) = key::of(source, options)
+        && let Ok(entry) = store.lock(key)
+    {
+        if let Ok(model) = Model::load(entry.path()) {
+            entry.touch();
+            return Ok(model);
+        }
+        match compile_source(source, entry.path(), options) {
+            // The cache's disk may be full.
+            Err(Error::Io { path, .. }) if path == entry.path() => {}
+            result => {
+                result?;
+                let model = Model::load(entry.path());
+                // The files may have changed while they were being compiled.
+                if key::of(source, options) != Some(key) {
+                    entry.discard();
+                }
+                store.evict();
+                return Ok(model?);
+            }
+        }
+    }
+    let folder = tempfile::tempdir().map_err(Error::io(&std::env::temp_dir()))?;
+    let path = folder.path().join("model.rush");
+    compile_source(source, &path, options)?;
+    Ok(Model::load(path)?)
+}

@@ -1,0 +1,149 @@
+//! `onrush bench`.
+
+use std::fmt;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use clap::Args;
+use onrush::runtime::{self, Session, TensorView};
+use onrush_run::{ExecutionArgs, Failure, InputArgs, Result, print, print_json, views};
+use serde::Serialize;
+
+use super::flags::{CompilerArgs, Dim, check_distinct, parse_dim};
+use super::format::{count, duration};
+use super::made_up;
+use super::profile::Profile;
+
+#[derive(Args)]
+pub struct Bench {
+    /// An artifact, or an ONNX model, which is compiled once into a cache
+    file: PathBuf,
+    #[command(flatten)]
+    inputs: InputArgs,
+    /// The size of a dynamic dimension in the inputs that are made up, which is otherwise 1; repeatable
+    #[arg(long, value_name = "NAME=N", value_parser = parse_size)]
+    dim: Vec<Dim>,
+    #[command(flatten)]
+    execution: ExecutionArgs,
+    /// How many runs to time [default: as many as take a second, and at least 5]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    runs: Option<u32>,
+    /// Also time each kernel
+    #[arg(long)]
+    profile: bool,
+    /// Print the report as JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    compiler: CompilerArgs,
+}
+
+fn parse_size(text: &str) -> Result<Dim, String> {
+    let dim = parse_dim(text)?;
+    if dim.1.start() == dim.1.end() { Ok(dim) } else { Err("an input needs one size, not a range".into()) }
+}
+
+#[derive(Serialize)]
+struct Report<'a> {
+    target: String,
+    threads: usize,
+    inputs: Vec<Input<'a>>,
+    runs: usize,
+    first_ms: f64,
+    median_ms: f64,
+    min_ms: f64,
+    max_ms: f64,
+    #[serde(flatten)]
+    profile: Option<Profile>,
+}
+
+#[derive(Serialize)]
+struct Input<'a> {
+    name: &'a str,
+    dtype: &'static str,
+    shape: &'a [usize],
+}
+
+type Inputs<'a> = [(&'a str, TensorView<'a>)];
+
+impl Bench {
+    pub fn execute(self) -> Result {
+        check_distinct(&self.dim)?;
+        self.inputs.check_files_exist()?;
+        let model = self.compiler.load(&self.file, &[])?;
+        let mut session = self.execution.session(&model)?;
+        let mut tensors = self.inputs.read(model.inputs())?;
+        let is_made_up = made_up::complete(model.inputs(), &self.dim, &mut tensors)?;
+        let mut inputs = views(&tensors);
+        inputs.sort_by_cached_key(|(name, _)| model.inputs().iter().position(|port| port.name == *name));
+
+        let first_ms = time(&mut session, &inputs).map_err(|error| match error {
+            runtime::Error::Input(message) if is_made_up => {
+                Failure::Refused(format!("{message}\nThe inputs were made up. Size them with --dim, or give --inputs."))
+            }
+            error => error.into(),
+        })?;
+        // The second run still differs from the later ones, since it is the first to reuse memory.
+        time(&mut session, &inputs)?;
+        let mut times = self.repeat(|| time(&mut session, &inputs))?;
+        times.sort_by(f64::total_cmp);
+        let profile = self.profile.then(|| profile(&mut session, &inputs, times.len())).transpose()?;
+
+        let report = Report {
+            target: model.target().to_owned(),
+            threads: session.threads().count(),
+            inputs: inputs
+                .iter()
+                .map(|(name, view)| Input { name, dtype: view.dtype().name(), shape: view.shape() })
+                .collect(),
+            runs: times.len(),
+            first_ms,
+            median_ms: times[times.len() / 2],
+            min_ms: times[0],
+            max_ms: times[times.len() - 1],
+            profile,
+        };
+        if self.json { print_json(&report) } else { print(report) }
+    }
+
+    fn repeat(&self, mut run: impl FnMut() -> Result<f64, runtime::Error>) -> Result<Vec<f64>> {
+        let (mut times, start) = (Vec::new(), Instant::now());
+        let wants_more = |done: usize| match self.runs {
+            Some(runs) => done < runs as usize,
+            None => done < 5 || start.elapsed() < Duration::from_secs(1),
+        };
+        while wants_more(times.len()) {
+            times.push(run()?);
+        }
+        Ok(times)
+    }
+}
+
+fn profile(session: &mut Session, inputs: &Inputs, runs: usize) -> Result<Profile> {
+    // That is plenty for a median, and each run's records are kept until the end.
+    let runs = (0..runs.min(101)).map(|_| session.profile(inputs).map(|(_, records)| records));
+    Ok(Profile::new(&runs.collect::<Result<Vec<_>, _>>()?))
+}
+
+/// In milliseconds.
+fn time(session: &mut Session, inputs: &Inputs) -> Result<f64, runtime::Error> {
+    let start = Instant::now();
+    session.run(inputs)?;
+    Ok(start.elapsed().as_secs_f64() * 1e3)
+}
+
+impl fmt::Display for Report<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        const SHOWN: usize = 8;
+        for Input { name, dtype, shape } in self.inputs.iter().take(SHOWN) {
+            writeln!(f, "{name}: {dtype}{shape:?}")?;
+        }
+        if self.inputs.len() > SHOWN {
+            writeln!(f, "and {}", count(self.inputs.len() - SHOWN, "more input"))?;
+        }
+        let [median, min, max, first] = [self.median_ms, self.min_ms, self.max_ms, self.first_ms].map(duration);
+        let (runs, threads) = (count(self.runs, "run"), count(self.threads, "thread"));
+        writeln!(f, "median {median} (min {min}, max {max}, first {first}) over {runs}, {threads}, {}", self.target)?;
+        self.profile.iter().try_for_each(|profile| write!(f, "\n{profile}"))
+    }
+}

@@ -1,0 +1,79 @@
+//! `onrush compile`.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::Instant;
+
+use clap::Args;
+use onrush::{Report, Stage};
+use onrush_run::{Failure, Result, print, print_json};
+
+use super::flags::{CompilerArgs, DimArgs, one_of};
+use super::format::{bytes, count};
+
+#[derive(Args)]
+pub struct Compile {
+    /// The ONNX model
+    model: PathBuf,
+    /// The artifact to write, or the folder for --emit [default: the model's path, ending in .rush]
+    #[arg(short, long, value_name = "OUT.rush")]
+    output: Option<PathBuf>,
+    /// Write a stage of the compiler as text files in the folder that -o names, instead of an artifact
+    #[arg(long, value_name = "STAGE", requires = "output", conflicts_with = "json")]
+    #[arg(value_parser = one_of::<Stage>(Stage::NAMES))]
+    emit: Option<Stage>,
+    /// Print the report as JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    dims: DimArgs,
+    #[command(flatten)]
+    compiler: CompilerArgs,
+}
+
+#[derive(serde::Serialize)]
+struct Outcome {
+    output: String,
+    target: String,
+    #[serde(flatten)]
+    report: Report,
+    seconds: f64,
+}
+
+impl Compile {
+    pub fn execute(self) -> Result {
+        let Self { model, output, emit, json, dims, compiler } = self;
+        let output = output.unwrap_or_else(|| model.with_extension("rush"));
+        if let Some(stage) = emit {
+            return compiler.apply(&dims.dim, |options| onrush::emit(&model, stage, &output, options));
+        }
+        check_paths(&model, &output)?;
+
+        let start = Instant::now();
+        let (report, target) = compiler.apply(&dims.dim, |options| {
+            Ok((onrush::compile(&model, &output, options)?, options.target.name.clone()))
+        })?;
+        let (output, seconds) = (output.display().to_string(), start.elapsed().as_secs_f64());
+        if json {
+            return print_json(&Outcome { output, target, report, seconds });
+        }
+        let (size, kernels) = (bytes(report.bytes), count(report.kernels, "kernel"));
+        print(format_args!("{output}: {size}, {kernels} for {target}, compiled in {seconds:.1} s"))
+    }
+}
+
+/// Finds, before the work starts, the mistakes that would otherwise show at its end or destroy the model.
+fn check_paths(model: &Path, output: &Path) -> Result {
+    let identity = |path: &Path| path.metadata().map(|metadata| (metadata.dev(), metadata.ino()));
+    let model_identity = identity(model).map_err(|error| Failure::in_file(model, error))?;
+    if identity(output).is_ok_and(|identity| identity == model_identity) {
+        return Err(Failure::in_file(output, "the artifact would replace the model; choose another path with -o"));
+    }
+    let cannot_write =
+        |cause: &dyn std::fmt::Display| Failure::Refused(format!("cannot write {}: {cause}", output.display()));
+    match output.metadata() {
+        Ok(metadata) if metadata.is_dir() => Err(cannot_write(&"it is a folder; -o takes the name of a file")),
+        Ok(metadata) if !metadata.is_file() => Ok(()),
+        _ => onrush_artifact::AtomicFile::create(output).map(drop).map_err(|error| cannot_write(&error)),
+    }
+}

@@ -1,0 +1,96 @@
+//! The flags that steer the compiler, which several commands share.
+
+use std::ops::RangeInclusive;
+use std::path::Path;
+use std::str::FromStr;
+
+use clap::Args;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use onrush::runtime::Model;
+use onrush::{Options, Pass, Target};
+use onrush_artifact::MAX_ELEMENTS;
+use onrush_run::{Failure, Result};
+
+use super::progress::ProgressLine;
+
+pub type Dim = (String, RangeInclusive<i64>);
+
+#[derive(Args)]
+#[command(next_help_heading = "Compiler options")]
+pub struct DimArgs {
+    /// Pin or bound a dynamic dimension; the others stay symbolic; repeatable
+    #[arg(long, value_name = "NAME=N|LO..HI", value_parser = parse_dim)]
+    pub dim: Vec<Dim>,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Compiler options")]
+pub struct CompilerArgs {
+    /// The processor to compile for: host, x86-64-v2, x86-64-v3, x86-64-v4 or aarch64 [default: host]
+    #[arg(long)]
+    target: Option<Target>,
+    /// Leave out an optional pass; repeatable
+    #[arg(long, value_name = "PASS", value_delimiter = ',', value_parser = one_of::<Pass>(Pass::NAMES))]
+    disable: Vec<Pass>,
+    /// Never skip work that could carry a NaN or an infinity
+    #[arg(long)]
+    strict: bool,
+}
+
+impl CompilerArgs {
+    /// Calls `work` with the options, and shows its progress meanwhile.
+    pub fn apply<T>(&self, dims: &[Dim], work: impl FnOnce(&Options) -> Result<T, onrush::Error>) -> Result<T> {
+        check_distinct(dims)?;
+        let progress = ProgressLine::new();
+        let mut options = Options::default();
+        options.target = self.target.clone().unwrap_or(options.target);
+        options.dims = dims.to_vec();
+        options.disabled = self.disable.clone();
+        options.strict = self.strict;
+        options.progress = Some(progress.callback());
+        Ok(work(&options)?)
+    }
+
+    /// Loads an artifact, or compiles an ONNX model.
+    pub fn load(&self, file: &Path, dims: &[Dim]) -> Result<Model> {
+        let any_given = self.target.is_some() || !self.disable.is_empty() || self.strict || !dims.is_empty();
+        if any_given && onrush::is_artifact(file)? {
+            return Err(Failure::Usage(format!(
+                "{} is compiled already, so compiler options cannot apply; give them to `onrush compile`",
+                file.display()
+            )));
+        }
+        self.apply(dims, |options| onrush::load(file, options))
+    }
+}
+
+/// Parses a type whose names the help lists.
+pub fn one_of<T>(names: &'static [&'static str]) -> impl TypedValueParser<Value = T>
+where
+    T: FromStr<Err = onrush::Error> + Clone + Send + Sync + 'static,
+{
+    PossibleValuesParser::new(names).try_map(|name| name.parse())
+}
+
+pub fn parse_dim(text: &str) -> Result<Dim, String> {
+    let expected = "expected NAME=N or NAME=LO..HI, such as batch=1 or sequence=1..512";
+    let (name, sizes) = text.rsplit_once('=').filter(|(name, _)| !name.trim().is_empty()).ok_or(expected)?;
+    let size = |text: &str| match text.trim().parse() {
+        Ok(size @ 0..=MAX_ELEMENTS) => Ok(size),
+        Ok(_) => Err("a size must be from 0 to 2^40"),
+        Err(_) => Err(expected),
+    };
+    let (low, high) = sizes.split_once("..").unwrap_or((sizes, sizes));
+    let (low, high) = (size(low)?, size(high)?);
+    if low > high {
+        return Err(format!("the range {low}..{high} is empty"));
+    }
+    Ok((name.trim().to_owned(), low..=high))
+}
+
+pub fn check_distinct(dims: &[Dim]) -> Result {
+    match dims.iter().enumerate().find(|(index, (name, _))| dims[..*index].iter().any(|(other, _)| other == name)) {
+        Some((_, (name, _))) => Err(Failure::Usage(format!("--dim gives '{name}' twice"))),
+        None => Ok(()),
+    }
+}

@@ -1,0 +1,136 @@
+//! Describes an artifact: its interface, and which of the model's nodes each kernel computes.
+
+use std::fmt;
+
+use onrush_artifact::{Artifact, Entry, Manifest, Plan, Step};
+use serde::Serialize;
+
+use super::{PortDescription, write_ports};
+use crate::cli::format::{bytes, count, table};
+
+#[derive(Serialize)]
+pub struct Description<'a> {
+    kind: &'static str,
+    compiler: &'a str,
+    producer: &'a str,
+    bytes: u64,
+    weight_bytes: u64,
+    targets: Vec<Target<'a>>,
+    inputs: Vec<PortDescription>,
+    outputs: Vec<PortDescription>,
+    plans: Vec<PlanDescription<'a>>,
+}
+
+#[derive(Serialize)]
+struct Target<'a> {
+    name: &'a str,
+    features: &'a [String],
+    kernels: usize,
+    code_bytes: u64,
+}
+
+#[derive(Serialize)]
+struct PlanDescription<'a> {
+    target: &'a str,
+    /// How many assumptions about the inputs' sizes select the plan.
+    guards: usize,
+    dispatches: Vec<Dispatch<'a>>,
+}
+
+#[derive(Serialize)]
+struct Dispatch<'a> {
+    kernel: &'a str,
+    nodes: &'a [String],
+    /// How many branches and loops lie around it.
+    depth: usize,
+}
+
+impl<'a> Description<'a> {
+    pub fn of(artifact: &'a Artifact) -> Self {
+        let manifest = artifact.manifest();
+        let targets = manifest.targets.iter().enumerate().map(|(index, target)| Target {
+            name: &target.name,
+            features: &target.features,
+            kernels: target.kernels.len(),
+            code_bytes: artifact.code(index).len() as u64,
+        });
+        let main = || manifest.entries.iter().filter(|entry: &&Entry| entry.name == onrush_artifact::MAIN_ENTRY);
+        Self {
+            kind: "artifact",
+            compiler: &manifest.compiler,
+            producer: &manifest.model.producer,
+            bytes: artifact.size(),
+            weight_bytes: manifest.weights_size(),
+            targets: targets.collect(),
+            inputs: main().flat_map(|entry| &entry.inputs).map(PortDescription::of).collect(),
+            outputs: main().flat_map(|entry| &entry.outputs).map(PortDescription::of).collect(),
+            plans: main().flat_map(|entry| &entry.plans).map(|plan| PlanDescription::of(plan, manifest)).collect(),
+        }
+    }
+}
+
+impl<'a> PlanDescription<'a> {
+    fn of(plan: &'a Plan, manifest: &'a Manifest) -> Self {
+        let target = &manifest.targets[plan.target as usize];
+        let mut dispatches = Vec::new();
+        visit(&plan.steps, 0, &mut |dispatch, depth| {
+            dispatches.push(Dispatch {
+                kernel: &target.kernels[dispatch.kernel.index()].name,
+                nodes: &dispatch.nodes,
+                depth,
+            });
+        });
+        Self { target: &target.name, guards: plan.guards.len(), dispatches }
+    }
+}
+
+fn visit<'a>(steps: &'a [Step], depth: usize, found: &mut impl FnMut(&'a onrush_artifact::Dispatch, usize)) {
+    for step in steps {
+        match step {
+            Step::Dispatch(dispatch) => found(dispatch, depth),
+            Step::Branch { then, otherwise, .. } => {
+                visit(then, depth + 1, found);
+                visit(otherwise, depth + 1, found);
+            }
+            Step::Loop { body, .. } => visit(body, depth + 1, found),
+            _ => {}
+        }
+    }
+}
+
+impl fmt::Display for Description<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(
+            f,
+            "artifact of {}, of which {} are weights, by {}",
+            bytes(self.bytes),
+            bytes(self.weight_bytes),
+            self.compiler
+        )?;
+        for Target { name, kernels, code_bytes, features } in &self.targets {
+            writeln!(
+                f,
+                "{name}: {}, {} of code; needs {}",
+                count(*kernels, "kernel"),
+                bytes(*code_bytes),
+                features.join(" ")
+            )?;
+        }
+        write_ports(f, "inputs", &self.inputs)?;
+        write_ports(f, "outputs", &self.outputs)?;
+
+        let Some((first, others)) = self.plans.split_first() else { return Ok(()) };
+        writeln!(f, "\n{}, with the nodes that each computes", count(first.dispatches.len(), "dispatch"))?;
+        let rows = first.dispatches.iter().map(|step| ["  ".repeat(step.depth) + step.kernel, step.nodes.join(", ")]);
+        f.write_str(&table(b"<<", rows))?;
+        for plan in others {
+            let dispatches = count(plan.dispatches.len(), "dispatch");
+            writeln!(
+                f,
+                "\nA plan of {dispatches} serves other sizes of inputs on {}; --json lists them.",
+                plan.target
+            )?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,92 @@
+//! What a user can choose about a compilation.
+
+use std::fmt;
+use std::hash::{Hash, Hasher};
+use std::ops::RangeInclusive;
+use std::str::FromStr;
+use std::sync::Arc;
+
+use crate::{Error, Target};
+
+/// Is told the name of the stage in hand, how much of it is done, and its total. Any thread may call it.
+pub type Progress = Arc<dyn Fn(&str, u64, u64) + Send + Sync>;
+
+/// The options of a compilation. Start from the default, which compiles for this machine with every pass.
+#[derive(Clone)]
+#[non_exhaustive]
+pub struct Options {
+    pub target: Target,
+    /// The sizes that named dynamic dims may have. The others may have any.
+    pub dims: Vec<(String, RangeInclusive<i64>)>,
+    pub disabled: Vec<Pass>,
+    /// Never skip work whose factor is zero, since the other factor could be a NaN or an infinity.
+    pub strict: bool,
+    pub progress: Option<Progress>,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self { target: Target::host(), dims: Vec::new(), disabled: Vec::new(), strict: false, progress: None }
+    }
+}
+
+impl Options {
+    /// Hashes all that can change the artifact.
+    pub(crate) fn hash(&self, hasher: &mut impl Hasher) {
+        let Self { target, dims, disabled, strict, progress: _ } = self;
+        (target, dims, disabled, strict).hash(hasher);
+    }
+}
+
+/// Defines an enum whose variants users type by name.
+macro_rules! named {
+    ($(#[$doc:meta])* $type:ident, $noun:literal: $($(#[$variant_doc:meta])* $variant:ident = $name:literal,)*) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        #[non_exhaustive]
+        pub enum $type {
+            $($(#[$variant_doc])* $variant,)*
+        }
+
+        impl $type {
+            /// The spellings that `parse` accepts.
+            pub const NAMES: &[&str] = &[$($name),*];
+        }
+
+        impl fmt::Display for $type {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.pad(match self { $(Self::$variant => $name,)* })
+            }
+        }
+
+        impl FromStr for $type {
+            type Err = Error;
+
+            fn from_str(name: &str) -> Result<Self, Error> {
+                match name {
+                    $($name => Ok(Self::$variant),)*
+                    _ => Err(Error::Options(format!("unknown {} '{name}'; choose from {}", $noun, Self::NAMES.join(", ")))),
+                }
+            }
+        }
+    };
+}
+
+named! {
+    /// A pass that may be left out. The results stay correct without it.
+    Pass, "pass":
+    Simplify = "simplify",
+    Layout = "layout",
+    Fusion = "fusion",
+}
+
+named! {
+    /// A form that a model takes on its way to machine code.
+    Stage, "stage":
+    Graph = "graph",
+    Kernels = "kernels",
+    Plan = "plan",
+    Mlir = "mlir",
+    Llvm = "llvm",
+    Asm = "asm",
+}
