@@ -4,6 +4,7 @@
 //! [`Weight`]s. Passes rewrite graphs, then group their ops into kernels for a [`Target`].
 
 pub mod dim;
+mod elementwise;
 mod fingerprint;
 pub mod graph;
 mod model;

@@ -18,11 +18,13 @@ pub struct Scalar {
 
 impl Scalar {
     /// Keeps as many low bits as the type has bytes for.
+    #[inline(always)]
     pub fn from_bits(dtype: DType, bits: u64) -> Scalar {
         Scalar { dtype, bits: bits & (u64::MAX >> (64 - 8 * dtype.size())) }
     }
 
     /// A number as `dtype`, converted as [`ScalarOp::Cast`] does.
+    #[inline(always)]
     pub fn float(dtype: DType, value: f64) -> Scalar {
         let bits = match dtype {
             DType::F16 => f16::from_f32(value as f32).to_bits().into(),
@@ -37,6 +39,7 @@ impl Scalar {
     }
 
     /// An integer as `dtype`, converted as [`ScalarOp::Cast`] does.
+    #[inline(always)]
     pub fn int(dtype: DType, value: impl Into<i128>) -> Scalar {
         let value = value.into();
         match dtype {
@@ -79,6 +82,7 @@ impl Scalar {
     }
 
     /// The nearest `f64`.
+    #[inline(always)]
     pub fn to_f64(self) -> f64 {
         match self.dtype {
             DType::F16 => f16::from_bits(self.bits as u16).into(),
@@ -90,6 +94,7 @@ impl Scalar {
     }
 
     /// The exact value of an integer or a `Bool`; a float is truncated, and a storage-only type gives its bits.
+    #[inline(always)]
     pub fn to_i128(self) -> i128 {
         let spare = 64 - 8 * self.dtype.size();
         match self.dtype {
@@ -100,6 +105,7 @@ impl Scalar {
     }
 
     /// See [`ScalarOp::Cast`].
+    #[inline(always)]
     pub fn cast(self, dtype: DType) -> Scalar {
         match self.dtype {
             from if from == dtype => self,

@@ -23,9 +23,11 @@ impl Tensor {
 
     /// A tensor of these elements, each cast to `dtype`.
     pub fn collect(dtype: DType, shape: &[usize], elements: impl IntoIterator<Item = Scalar>) -> Tensor {
-        let bytes =
-            elements.into_iter().flat_map(|x| x.cast(dtype).bits().to_le_bytes().into_iter().take(dtype.size()));
-        Tensor::new(dtype, shape, bytes.collect::<Vec<u8>>())
+        let mut bytes = Vec::with_capacity(element_count(shape) * dtype.size());
+        for element in elements {
+            bytes.extend_from_slice(&element.cast(dtype).bits().to_le_bytes()[..dtype.size()]);
+        }
+        Tensor::new(dtype, shape, bytes)
     }
 
     pub fn dtype(&self) -> DType {
@@ -69,4 +71,9 @@ impl From<Scalar> for Tensor {
 /// The number of elements of a shape, even one whose other sizes overflow beside a 0.
 pub(crate) fn element_count(shape: &[usize]) -> usize {
     shape.iter().fold(1, |count, &size| count.saturating_mul(size))
+}
+
+/// The strides of a dense tensor whose last axis varies fastest.
+pub(crate) fn row_major_strides(shape: &[usize]) -> Vec<isize> {
+    (1..=shape.len()).map(|after| element_count(&shape[after..]) as isize).collect()
 }

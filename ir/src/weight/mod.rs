@@ -3,11 +3,18 @@
 //! Building a [`Weight`] reads nothing. Its elements are computed in slices when somebody asks for them, usually as the
 //! artifact is written, so a model may be larger than memory.
 
+mod access;
+mod read;
+#[cfg(test)]
+mod tests;
+
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
+use access::Access;
+
 use crate::fingerprint::fingerprint;
-use crate::tensor::element_count;
+use crate::tensor::{element_count, row_major_strides};
 use crate::{DType, Scalar, ScalarOp, Tensor};
 
 /// Data up to this many bytes is identified by its contents, and larger data by its address.
@@ -18,12 +25,15 @@ const SMALL_BYTES: usize = 1 << 14;
 #[derive(Clone)]
 pub struct Weight(Arc<Inner>);
 
+#[derive(Clone)]
 struct Inner {
     name: Arc<str>,
     dtype: DType,
     shape: Vec<usize>,
     source: Source,
-    fingerprint: u128,
+    /// Identifies the sequence of elements, whatever the shape.
+    contents: u128,
+    complexity: usize,
 }
 
 /// Gives the elements in row-major order, whatever the shape.
@@ -37,14 +47,31 @@ enum Source {
         start: usize,
         strides: Vec<isize>,
     },
+    /// Joins the parts along the middle axis of `shape`, on which each has its end.
     Concat {
         parts: Vec<Weight>,
-        axis: usize,
+        ends: Vec<usize>,
+        shape: [usize; 3],
     },
     Map {
         op: ScalarOp,
         operands: Vec<Weight>,
     },
+    /// See [`Weight::combine`].
+    Combine {
+        of: Weight,
+        matrix: Tensor,
+    },
+}
+
+impl Source {
+    fn operands(&self) -> &[Weight] {
+        match self {
+            Source::Data(_) => &[],
+            Source::View { of, .. } | Source::Combine { of, .. } => std::slice::from_ref(of),
+            Source::Concat { parts: operands, .. } | Source::Map { operands, .. } => operands,
+        }
+    }
 }
 
 impl Weight {
@@ -53,14 +80,22 @@ impl Weight {
     }
 
     fn of(name: Arc<str>, dtype: DType, shape: Vec<usize>, source: Source) -> Weight {
-        let contents = match &source {
+        let step = match &source {
             Source::Data(data) if data.bytes().len() <= SMALL_BYTES => fingerprint(&(0, data.bytes())),
-            Source::Data(data) => fingerprint(&(1, data.bytes().as_ptr())),
-            Source::View { of, shape, start, strides } => fingerprint(&(2, of, shape, start, strides)),
-            Source::Concat { parts, axis } => fingerprint(&(3, parts, axis)),
-            Source::Map { op, operands } => fingerprint(&(4, op, operands)),
+            Source::Data(data) => fingerprint(&(1, data.bytes().as_ptr(), data.bytes().len())),
+            Source::View { shape, start, strides, .. } => fingerprint(&(2, shape, start, strides)),
+            Source::Concat { ends, shape, .. } => fingerprint(&(3, ends, shape)),
+            Source::Map { op, .. } => fingerprint(&(4, op)),
+            Source::Combine { matrix, .. } => fingerprint(&(5, matrix)),
         };
-        Weight(Arc::new(Inner { fingerprint: fingerprint(&(dtype, &shape, contents)), name, dtype, shape, source }))
+        let operands: Vec<u128> = source.operands().iter().map(|operand| operand.0.contents).collect();
+        let complexity = source.operands().iter().map(Weight::complexity).fold(1, usize::saturating_add);
+        let contents = fingerprint(&(dtype, step, operands));
+        Weight(Arc::new(Inner { name, dtype, shape, source, contents, complexity }))
+    }
+
+    fn derive(&self, dtype: DType, shape: &[usize], source: Source) -> Weight {
+        Weight::of(self.0.name.clone(), dtype, shape.to_vec(), source)
     }
 
     /// The name of the model's tensor that this is, or is mostly made from.
@@ -84,42 +119,112 @@ impl Weight {
         self.len() == 0
     }
 
+    /// The size of the expression as a tree, which bounds the work of reading one element. Stored data counts 1.
+    pub fn complexity(&self) -> usize {
+        self.0.complexity
+    }
+
     pub fn reshape(&self, shape: &[usize]) -> Weight {
         assert_eq!(element_count(shape), self.len(), "reshaping {:?} to {shape:?}", self.shape());
-        Weight::of(self.0.name.clone(), self.dtype(), shape.to_vec(), self.0.source.clone())
+        Weight(Arc::new(Inner { shape: shape.to_vec(), ..Inner::clone(&self.0) }))
     }
 
     /// The weight whose element at `index` is this one's at the row-major offset `start + index . strides`.
     pub fn view(&self, shape: &[usize], start: usize, strides: &[isize]) -> Weight {
-        let source = Source::View { of: self.clone(), shape: shape.to_vec(), start, strides: strides.to_vec() };
-        Weight::of(self.0.name.clone(), self.dtype(), shape.to_vec(), source)
+        if shape.contains(&0) {
+            return Weight::new(self.name(), Tensor::new(self.dtype(), shape, vec![]));
+        }
+        let access = Access::strided(start, shape.iter().copied().zip(strides.iter().copied()));
+        if access.len() == self.len() && access.axes.iter().all(|axis| axis.from == axis.to) {
+            return self.reshape(shape);
+        }
+        let axes = |access: &Access| access.axes.iter().map(|axis| (axis.size, axis.from)).unzip();
+        if let Source::View { of, shape: inner, start, strides } = &self.0.source
+            && let Some(whole) = access.pieces(inner, |_| None).next()
+            && whole.len() == access.len()
+            && whole.axes.iter().all(|axis| axis.to > 0)
+        {
+            let composed = whole.project(inner, *start as isize, strides);
+            let (sizes, strides): (Vec<usize>, Vec<isize>) = axes(&composed);
+            return of.view(&sizes, composed.from, &strides).reshape(shape);
+        }
+        let (sizes, strides) = axes(&access);
+        self.derive(self.dtype(), shape, Source::View { of: self.clone(), shape: sizes, start, strides })
+    }
+
+    /// The row-major strides, in elements, for use with [`Weight::view`].
+    pub fn strides(&self) -> Vec<isize> {
+        row_major_strides(self.shape())
+    }
+
+    /// Axis `i` of the result is axis `order[i]` of this.
+    pub fn transpose(&self, order: &[usize]) -> Weight {
+        let strides = self.strides();
+        let (shape, strides): (Vec<_>, Vec<_>) = order.iter().map(|&axis| (self.shape()[axis], strides[axis])).unzip();
+        self.view(&shape, 0, &strides)
+    }
+
+    /// The transpose of a matrix. `a.transposed() == b` if and only if `b.transposed() == a`.
+    pub fn transposed(&self) -> Weight {
+        self.transpose(&[1, 0])
+    }
+
+    /// Adds leading axes as numpy does, then repeats the axes of size 1.
+    pub fn broadcast(&self, shape: &[usize]) -> Weight {
+        let mut strides = vec![0; shape.len() - self.shape().len()];
+        strides
+            .extend(self.shape().iter().zip(self.strides()).map(|(&size, stride)| if size == 1 { 0 } else { stride }));
+        self.view(shape, 0, &strides)
     }
 
     /// Parts of one type and rank, which differ in size along `axis` alone.
     pub fn concat(parts: &[Weight], axis: usize) -> Weight {
-        let mut shape = parts[0].shape().to_vec();
+        let (first, mut shape) = (&parts[0], parts[0].shape().to_vec());
         shape[axis] = parts.iter().map(|part| part.shape()[axis]).sum();
-        Weight::of(parts[0].0.name.clone(), parts[0].dtype(), shape, Source::Concat { parts: parts.to_vec(), axis })
+        let parts: Vec<Weight> = parts.iter().filter(|part| part.shape()[axis] != 0).cloned().collect();
+        if let [only] = &parts[..] {
+            return only.clone();
+        }
+        let ends = parts.iter().scan(0, |end, part| {
+            *end += part.shape()[axis];
+            Some(*end)
+        });
+        let joined = [element_count(&shape[..axis]), shape[axis], element_count(&shape[axis + 1..])];
+        first.derive(first.dtype(), &shape, Source::Concat { ends: ends.collect(), parts, shape: joined })
     }
 
     /// An operation on operands of one shape.
     pub fn map(op: ScalarOp, operands: &[Weight]) -> Weight {
         let dtype = op.result(operands[operands.len() - 1].dtype());
-        let source = Source::Map { op, operands: operands.to_vec() };
-        Weight::of(operands[0].0.name.clone(), dtype, operands[0].shape().to_vec(), source)
+        let named = operands.iter().find(|operand| !operand.name().is_empty()).unwrap_or(&operands[0]);
+        named.derive(dtype, operands[0].shape(), Source::Map { op, operands: operands.to_vec() })
     }
 
-    /// The only element, if there is exactly one.
-    pub fn scalar(&self) -> Option<Scalar> {
-        (self.len() == 1).then(|| self.to_tensor().get(0))
+    /// A linear map over the last axis: `result[.., j]` is the sum over `i` of `matrix[j][i] * self[.., i]`, computed
+    /// in `f64` and cast to `dtype`. Terms whose factor is 0 are left out.
+    pub fn combine(&self, matrix: &[Vec<f64>], dtype: DType) -> Weight {
+        let mut shape = self.shape().to_vec();
+        let terms = std::mem::replace(shape.last_mut().expect("an axis to combine"), matrix.len());
+        let factors = matrix.iter().flatten().map(|&factor| Scalar::float(DType::F64, factor));
+        let matrix = Tensor::collect(DType::F64, &[matrix.len(), terms], factors);
+        self.derive(dtype, &shape, Source::Combine { of: self.clone(), matrix })
     }
 
-    /// All the elements at once.
-    pub fn to_tensor(&self) -> Tensor {
-        match &self.0.source {
-            Source::Data(data) => Tensor::new(self.dtype(), self.shape(), data.bytes().clone()),
-            Source::View { .. } | Source::Concat { .. } | Source::Map { .. } => todo!(),
+    /// The same expression over other data. `replace` sees each stored tensor, in the shape that it was stored with, and
+    /// returns a weight with equal elements.
+    pub fn map_stored(&self, replace: &mut impl FnMut(&Weight) -> Weight) -> Weight {
+        let mut source = self.0.source.clone();
+        match &mut source {
+            Source::Data(data) => return replace(&self.reshape(data.shape())).reshape(self.shape()),
+            Source::View { of, shape, start, strides } => {
+                return of.map_stored(replace).view(shape, *start, strides).reshape(self.shape());
+            }
+            Source::Concat { parts: operands, .. } | Source::Map { operands, .. } => {
+                operands.iter_mut().for_each(|operand| *operand = operand.map_stored(replace));
+            }
+            Source::Combine { of, .. } => *of = of.map_stored(replace),
         }
+        self.derive(self.dtype(), self.shape(), source)
     }
 }
 
@@ -131,7 +236,7 @@ impl From<Scalar> for Weight {
 
 impl PartialEq for Weight {
     fn eq(&self, other: &Weight) -> bool {
-        self.0.fingerprint == other.0.fingerprint
+        self.0.contents == other.0.contents && self.shape() == other.shape()
     }
 }
 
@@ -139,7 +244,7 @@ impl Eq for Weight {}
 
 impl Hash for Weight {
     fn hash<H: Hasher>(&self, state: &mut H) {
-        self.0.fingerprint.hash(state);
+        (self.0.contents, self.shape()).hash(state);
     }
 }
 
