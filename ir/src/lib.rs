@@ -7,6 +7,7 @@ pub mod dim;
 mod elementwise;
 mod fingerprint;
 pub mod graph;
+pub mod interpret;
 mod model;
 mod scalar;
 mod target;

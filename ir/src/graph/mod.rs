@@ -4,14 +4,19 @@
 //! value. A pass builds a new graph from an old one with [`Graph::rebuild`].
 
 mod build;
+mod contract;
+mod dims;
 mod op;
+mod print;
 mod rebuild;
+mod verify;
 
 use std::collections::{HashMap, HashSet};
 use std::ops::Index;
 use std::sync::Arc;
 
 pub use op::{Attention, Carried, Coordinate, If, Loop, Merged, Op, Region, WindowAxis};
+pub use verify::InvalidGraph;
 
 use crate::fingerprint::fingerprint;
 use crate::{Condition, DType, Dim, Scalar, Weight};

@@ -1,0 +1,123 @@
+//! The ops that sum products.
+
+use itertools::izip;
+
+use super::reductions::taps;
+use crate::graph::{Attention, WindowAxis};
+use crate::tensor::element_count;
+use crate::{DType, Scalar, Tensor};
+
+/// What sums are kept in: `f64` for floats, and for integers an `i64`, whose low bits are right for every type.
+pub(super) trait Wide: Copy + Default {
+    fn widen(x: Scalar) -> Self;
+    fn to_scalar(self) -> Scalar;
+    fn plus_product(self, a: Self, b: Self) -> Self;
+}
+
+impl Wide for f64 {
+    fn widen(x: Scalar) -> f64 {
+        x.to_f64()
+    }
+
+    fn to_scalar(self) -> Scalar {
+        Scalar::float(DType::F64, self)
+    }
+
+    fn plus_product(self, a: f64, b: f64) -> f64 {
+        self + a * b
+    }
+}
+
+impl Wide for i64 {
+    fn widen(x: Scalar) -> i64 {
+        x.to_i128() as i64
+    }
+
+    fn to_scalar(self) -> Scalar {
+        Scalar::int(DType::I64, self)
+    }
+
+    fn plus_product(self, a: i64, b: i64) -> i64 {
+        self.wrapping_add(a.wrapping_mul(b))
+    }
+}
+
+fn widened<T: Wide>(x: &Tensor) -> Vec<T> {
+    x.iter().map(T::widen).collect()
+}
+
+fn add_scaled<T: Wide>(sums: &mut [T], factor: T, row: &[T]) {
+    izip!(sums, row).for_each(|(sum, &x)| *sum = sum.plus_product(factor, x));
+}
+
+/// One of the rows of equal `length` that the elements make.
+fn row<T>(elements: &[T], index: usize, length: usize) -> &[T] {
+    &elements[index * length..][..length]
+}
+
+pub(super) fn contract<T: Wide>(lhs: &Tensor, rhs: &Tensor, dtype: DType, shape: &[usize]) -> Tensor {
+    let &[ref batch @ .., depth, columns] = rhs.shape() else { unreachable!("the right side holds matrices") };
+    let rows = element_count(&shape[batch.len()..shape.len() - 1]);
+    let (lhs, rhs, mut sums) = (widened::<T>(lhs), widened::<T>(rhs), vec![T::default(); element_count(shape)]);
+    for (index, sums) in sums.chunks_mut(columns).enumerate() {
+        for (k, &factor) in row(&lhs, index, depth).iter().enumerate() {
+            add_scaled(sums, factor, row(&rhs, index / rows * depth + k, columns));
+        }
+    }
+    Tensor::collect(dtype, shape, sums.into_iter().map(T::to_scalar))
+}
+
+pub(super) fn convolve<T: Wide>(
+    x: &Tensor,
+    filters: &Tensor,
+    groups: usize,
+    axes: &[WindowAxis],
+    dtype: DType,
+    shape: &[usize],
+) -> Tensor {
+    let taps = taps(axes, &x.shape()[2..], &shape[2..]);
+    let (plane, positions) = (element_count(&x.shape()[2..]), element_count(&shape[2..]));
+    let (inputs, outputs) = (filters.shape()[1], shape[1] / groups);
+    let (x, filters, mut sums) = (widened::<T>(x), widened::<T>(filters), vec![T::default(); element_count(shape)]);
+    // `block` counts the groups of all images.
+    for (block, sums) in sums.chunks_mut(outputs * positions).enumerate() {
+        for input in 0..inputs {
+            let channel = row(&x, block * inputs + input, plane);
+            for (tap, reads) in taps.iter().enumerate() {
+                let seen: Vec<T> = reads.iter().map(|read| read.map_or(T::default(), |at| channel[at])).collect();
+                for (output, sums) in sums.chunks_mut(positions).enumerate() {
+                    let filter = block % groups * outputs + output;
+                    add_scaled(sums, row(&filters, filter * inputs + input, taps.len())[tap], &seen);
+                }
+            }
+        }
+    }
+    Tensor::collect(dtype, shape, sums.into_iter().map(T::to_scalar))
+}
+
+pub(super) fn attend(options: &Attention, operands: &[Tensor], shape: &[usize]) -> Tensor {
+    let (&[.., queries, width], &[.., keys, depth]) = (shape, operands[1].shape()) else {
+        unreachable!("the operands hold matrices")
+    };
+    let [q, k, v] = [0, 1, 2].map(|index| widened::<f64>(&operands[index]));
+    let mut sums = vec![0.0; element_count(shape)];
+    for (query, sums) in sums.chunks_mut(width).enumerate() {
+        let first_key = query / queries * keys;
+        let score = |key: usize| {
+            let dot: f64 = izip!(row(&q, query, depth), row(&k, first_key + key, depth)).map(|(a, b)| a * b).sum();
+            let bias = if options.has_bias { operands[3].get(query * keys + key).to_f64() } else { 0.0 };
+            let dropped = options.fill.filter(|_| operands[operands.len() - 1].get(query * keys + key).bits() == 0);
+            // Scores are rounded, because a mask relies on a large bias to swallow the product.
+            dropped.map_or(f64::from((options.scale.to_f64() * dot + bias) as f32), Scalar::to_f64)
+        };
+        let scores: Vec<f64> = (0..keys).map(score).collect();
+        let greatest = scores.iter().copied().fold(f64::NEG_INFINITY, f64::max);
+        let powers: Vec<f64> = scores.iter().map(|score| libm::exp(score - greatest)).collect();
+        let total: f64 = powers.iter().sum();
+        for (key, power) in powers.iter().enumerate() {
+            let weight = if options.zero_nan && (power / total).is_nan() { 0.0 } else { power / total };
+            add_scaled(sums, weight, row(&v, first_key + key, width));
+        }
+    }
+    Tensor::collect(DType::F32, shape, sums.into_iter().map(f64::to_scalar))
+}
