@@ -1,1 +1,3 @@
 //! Generates machine code for Onrush kernels through MLIR.
+
+pub mod math;
