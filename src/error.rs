@@ -13,6 +13,9 @@ pub enum Error {
     /// The model is valid, but needs something that Onrush lacks.
     #[error("{0}")]
     Unsupported(String),
+    /// The values of these inputs set axes or ranks, so the model compiles only once they are constants.
+    #[error("{message}")]
+    NeedsConstants { message: String, inputs: Vec<String> },
     /// An option is misspelt, or does not fit the model.
     #[error("{0}")]
     Options(String),

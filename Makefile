@@ -1,0 +1,55 @@
+# Each target first installs what it needs. PROFILE=dev builds sooner, with debug assertions.
+PROFILE ?= release
+BIN := $(or $(CARGO_TARGET_DIR),target)/$(PROFILE:dev=debug)
+VENV := .venv
+export PATH := $(PATH):$(HOME)/.cargo/bin
+
+.PHONY: build demo test lint wheel module setup setup-python clean
+
+# The programs.
+build: setup
+	cargo build --locked --profile $(PROFILE) -p onrush -p onrush-run --bins
+
+# Compiles and runs the digit classifier in examples/: with the programs, then through the Rust API.
+demo: setup
+	cargo build --locked --profile $(PROFILE) -p onrush -p onrush-run --bins --example digits
+	$(BIN)/onrush compile examples/digits/digits.onnx -o $(BIN)/digits.rush
+	$(BIN)/onrush-run $(BIN)/digits.rush --input image=examples/digits/seven.npy
+	$(BIN)/examples/digits
+
+# All the tests, Rust and Python.
+test: setup-python
+	cargo build --locked --workspace --all-targets
+	cargo test --locked --workspace
+	ln -sf $(abspath $(or $(CARGO_TARGET_DIR),target))/debug/libonrush_native.so python/onrush/_native.abi3.so
+	$(VENV)/bin/pytest -q
+
+lint: setup-python
+	cargo fmt --all --check
+	$(VENV)/bin/ruff check
+	$(VENV)/bin/ruff format --check
+	$(VENV)/bin/mypy
+	cargo clippy --locked --workspace --all-targets -- -D warnings
+
+# The Python package, in dist/.
+wheel: setup-python
+	PATH=$(abspath $(VENV))/bin:"$$PATH" maturin build --locked --profile $(PROFILE) --strip --out dist
+
+# The Python package in place, for use with PYTHONPATH=python.
+module: setup
+	cargo build --locked --profile $(PROFILE) -p onrush-python
+	ln -sf $(abspath $(BIN))/libonrush_native.so python/onrush/_native.abi3.so
+
+setup:
+	@scripts/setup
+
+setup-python: setup $(VENV)/requirements-dev.txt
+
+$(VENV)/requirements-dev.txt: requirements-dev.txt | setup
+	@scripts/setup python
+	python3 -m venv $(VENV)
+	$(VENV)/bin/pip install --quiet --disable-pip-version-check -r $<
+	cp $< $@
+
+clean:
+	rm -rf target dist $(VENV) python/onrush/*.so

@@ -1,0 +1,30 @@
+"""Compiles ONNX models to native code and runs them, behind the interface of onnxruntime's `InferenceSession`."""
+
+from onrush import _native
+from onrush._compile import compile
+from onrush._errors import Error, InvalidArgument, InvalidModel, UnsupportedModel
+from onrush._options import ExecutionMode, ExecutionOrder, GraphOptimizationLevel, RunOptions, SessionOptions
+from onrush._providers import get_all_providers, get_available_providers, get_device, set_default_logger_severity
+from onrush._session import InferenceSession, ModelMetadata, NodeArg
+
+__version__: str = _native.VERSION
+
+__all__ = [
+    "Error",
+    "ExecutionMode",
+    "ExecutionOrder",
+    "GraphOptimizationLevel",
+    "InferenceSession",
+    "InvalidArgument",
+    "InvalidModel",
+    "ModelMetadata",
+    "NodeArg",
+    "RunOptions",
+    "SessionOptions",
+    "UnsupportedModel",
+    "compile",
+    "get_all_providers",
+    "get_available_providers",
+    "get_device",
+    "set_default_logger_severity",
+]

@@ -1,0 +1,27 @@
+"""The exceptions. A file that cannot be read or written raises `OSError`, and a run too large `MemoryError`."""
+
+from collections.abc import Sequence
+
+
+class Error(RuntimeError):
+    """The base of Onrush's exceptions."""
+
+
+class InvalidModel(Error):
+    """The file is not a valid ONNX model or artifact."""
+
+
+class UnsupportedModel(Error):
+    """The model is valid, but needs something that Onrush or this machine lacks."""
+
+
+class NeedsConstants(UnsupportedModel):
+    """The values of these inputs set axes or ranks, so the model compiles only once they are constants."""
+
+    def __init__(self, message: str, inputs: Sequence[str] = ()) -> None:
+        super().__init__(message)
+        self.inputs = inputs
+
+
+class InvalidArgument(Error, ValueError):
+    """An input or an option does not fit the model."""

@@ -1,0 +1,127 @@
+"""Onrush as an `onnx.backend.base.Backend`. This module needs the `onnx` package.
+
+A model is compiled once, for any data. The exception is an input whose value sets an axis or a rank, such as the `axes`
+of a reduction: code is compiled for each value of it that a run brings.
+"""
+
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from typing import Any, TypeAlias
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+from onnx.backend import base
+
+from onrush._errors import InvalidArgument, NeedsConstants
+from onrush._session import InferenceSession
+
+__all__ = ["Backend", "BackendRep", "is_compatible", "prepare", "run_model", "run_node", "supports_device"]
+
+# Serialised `TensorProto`s, so that they can key a cache.
+_Constants: TypeAlias = tuple[bytes, ...]
+
+
+class BackendRep(base.BackendRep):
+    """A prepared model."""
+
+    def __init__(self, model: onnx.ModelProto) -> None:
+        self._model = model.SerializeToString()
+        defaults = {tensor.name: tensor for tensor in model.graph.initializer}
+        names = [port.name for port in model.graph.input]
+        self._inputs = sorted(names, key=defaults.__contains__)
+        self._outputs = [port.name for port in model.graph.output]
+        self._result = base.namedtupledict("Outputs", self._outputs)
+        self._session = lru_cache(maxsize=16)(self._compile)
+        #: The inputs that the code is specialised on. All others reach compiled kernels as data.
+        self.constant_inputs: list[str] = []
+        try:
+            self._session(())
+        except NeedsConstants as error:
+            self._specialise_on(error)
+
+    def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
+        """`inputs` is a mapping by name, a list in the graph's order, or a single array."""
+        feed = self._by_name(inputs)
+        while True:
+            if missing := [name for name in self.constant_inputs if name not in feed]:
+                raise InvalidArgument(f"inputs {missing} are missing")
+            constants = (numpy_helper.from_array(np.asarray(feed[name]), name) for name in self.constant_inputs)
+            try:
+                session = self._session(tuple(tensor.SerializeToString() for tensor in constants))
+            except NeedsConstants as error:
+                self._specialise_on(error)
+                continue
+            data = {name: value for name, value in feed.items() if name not in self.constant_inputs}
+            return self._result(*session.run(self._outputs, data))
+
+    def _by_name(self, inputs: Any) -> Mapping[str, Any]:
+        if isinstance(inputs, Mapping):
+            return inputs
+        values = inputs if isinstance(inputs, list | tuple) else [inputs]
+        if len(values) > len(self._inputs):
+            raise InvalidArgument(f"{len(values)} inputs are given, and the model takes {self._inputs}")
+        return dict(zip(self._inputs, values, strict=False))
+
+    def _specialise_on(self, error: NeedsConstants) -> None:
+        new = [name for name in error.inputs if name not in self.constant_inputs]
+        if not new:
+            raise error
+        self.constant_inputs = [*self.constant_inputs, *new]
+
+    def _compile(self, constants: _Constants) -> InferenceSession:
+        if not constants:
+            return InferenceSession(self._model)
+        model = onnx.ModelProto.FromString(self._model)
+        tensors = [onnx.TensorProto.FromString(constant) for constant in constants]
+        names = {tensor.name for tensor in tensors}
+        for field in (model.graph.input, model.graph.initializer):
+            for index in reversed(range(len(field))):
+                if field[index].name in names:
+                    del field[index]
+        model.graph.initializer.extend(tensors)
+        return InferenceSession(model.SerializeToString())
+
+
+class Backend(base.Backend):
+    @classmethod
+    def supports_device(cls, device: str) -> bool:
+        return device.partition(":")[0] == "CPU"
+
+    @classmethod
+    def is_compatible(cls, model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> bool:
+        return cls.supports_device(device)
+
+    @classmethod
+    def prepare(cls, model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> BackendRep:
+        if not cls.supports_device(device):
+            raise InvalidArgument(f"the device {device!r} is not supported; use 'CPU'")
+        return BackendRep(model)
+
+    @classmethod
+    def run_node(
+        cls,
+        node: onnx.NodeProto,
+        inputs: Any,
+        device: str = "CPU",
+        outputs_info: Sequence[tuple[np.dtype[Any], tuple[int, ...]]] | None = None,
+        **kwargs: Any,
+    ) -> tuple[Any, ...]:
+        """Run one operator on arrays in the order of its inputs. `opset_version` defaults to the newest."""
+        feed = dict(zip(filter(None, node.input), map(np.asarray, inputs), strict=True))
+        ports = [
+            helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(array.dtype), array.shape)
+            for name, array in feed.items()
+        ]
+        outputs = [helper.make_empty_tensor_value_info(name) for name in node.output if name]
+        opset = kwargs.get("opset_version", 1 if node.domain else onnx.defs.onnx_opset_version())
+        graph = helper.make_graph([node], node.op_type, ports, outputs)
+        model = helper.make_model(graph, opset_imports=[helper.make_opsetid(node.domain, opset)])
+        return cls.prepare(model, device).run(feed)
+
+
+is_compatible = Backend.is_compatible
+prepare = Backend.prepare
+run_model = Backend.run_model
+run_node = Backend.run_node
+supports_device = Backend.supports_device

@@ -1,0 +1,44 @@
+//! Compiling and loading. Each releases the GIL.
+
+use std::path::PathBuf;
+
+use pyo3::prelude::*;
+
+use crate::errors::{InvalidArgument, of_compiler};
+use crate::session::Session;
+
+#[pyclass(frozen, module = "onrush._native")]
+pub struct Options(onrush::Options);
+
+#[pymethods]
+impl Options {
+    #[new]
+    fn new(target: &str, dims: Vec<(String, i64, i64)>, disable: Vec<String>, strict: bool) -> PyResult<Self> {
+        let mut options = onrush::Options::default();
+        options.target = target.parse().map_err(|error| InvalidArgument::new_err(format!("{error}")))?;
+        options.dims = dims.into_iter().map(|(name, low, high)| (name, low..=high)).collect();
+        options.disabled = disable.iter().map(|name| name.parse()).collect::<Result<_, _>>().map_err(of_compiler)?;
+        options.strict = strict;
+        Ok(Self(options))
+    }
+}
+
+#[pyfunction]
+pub fn compile(py: Python<'_>, model: PathBuf, output: PathBuf, options: &Options) -> PyResult<()> {
+    py.detach(|| onrush::compile(&model, &output, &options.0)).map(drop).map_err(of_compiler)
+}
+
+#[pyfunction]
+pub fn emit(py: Python<'_>, model: PathBuf, stage: &str, folder: PathBuf, options: &Options) -> PyResult<()> {
+    py.detach(|| onrush::emit(&model, stage.parse()?, &folder, &options.0)).map_err(of_compiler)
+}
+
+#[pyfunction]
+pub fn load(py: Python<'_>, path: PathBuf, options: &Options, threads: usize) -> PyResult<Session> {
+    py.detach(|| onrush::load(&path, &options.0)).map(|model| Session::new(model, threads)).map_err(of_compiler)
+}
+
+#[pyfunction]
+pub fn load_bytes(py: Python<'_>, bytes: &[u8], options: &Options, threads: usize) -> PyResult<Session> {
+    py.detach(|| onrush::load_bytes(bytes, &options.0)).map(|model| Session::new(model, threads)).map_err(of_compiler)
+}

@@ -1,0 +1,16 @@
+//! The native part of the Python package. `onrush/_native.pyi` states its interface, which is private to the package.
+
+mod compiler;
+mod errors;
+mod session;
+
+#[pyo3::pymodule(name = "_native")]
+mod native {
+    #[pymodule_export]
+    use crate::compiler::{Options, compile, emit, load, load_bytes};
+    #[pymodule_export]
+    use crate::session::{Memory, Session};
+
+    #[pymodule_export]
+    const VERSION: &str = env!("CARGO_PKG_VERSION");
+}
