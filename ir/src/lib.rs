@@ -8,6 +8,7 @@ mod elementwise;
 mod fingerprint;
 pub mod graph;
 pub mod interpret;
+pub mod kernel;
 mod model;
 mod scalar;
 mod target;

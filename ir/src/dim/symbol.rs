@@ -71,6 +71,17 @@ impl Symbol {
         }
     }
 
+    /// The number of an index, which is unique in its kernel.
+    ///
+    /// # Panics
+    /// If this is not an index.
+    pub fn id(&self) -> u32 {
+        match self.kind {
+            SymbolKind::Index { id, .. } => id,
+            _ => panic!("{} is not an index", self.name),
+        }
+    }
+
     /// Orders symbols as a reader would list them.
     pub(super) fn rank(&self) -> (u8, u32, u32) {
         match self.kind {

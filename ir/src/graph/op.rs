@@ -43,6 +43,10 @@ pub enum Op {
     Concat {
         axis: usize,
     },
+    /// The operand, stored densely with its axes in this order in memory, outermost first. Only the layout pass adds it.
+    Arrange {
+        order: Vec<usize>,
+    },
 
     /// `result[i] = data[coordinates at i]`. The operands are the data, then one `I64` tensor of the result's shape for
     /// each [`Coordinate::Lookup`]. Looked-up positions are clamped into range.
@@ -251,6 +255,7 @@ impl Op {
             Op::Slice { .. } => "slice",
             Op::Pad { .. } => "pad",
             Op::Concat { .. } => "concat",
+            Op::Arrange { .. } => "arrange",
             Op::Gather { .. } => "gather",
             Op::Scatter { .. } => "scatter",
             Op::UpdateSlice { .. } => "update_slice",
