@@ -35,6 +35,7 @@ impl Op {
             (Op::DimValue(_), []) => same(ty, &Type::new(DType::I64, [])),
             (Op::Map(op), _) => map(*op, operands, ty),
             (Op::Reshape, [x]) => same(&Type::new(x.dtype, [x.elements()]), &Type::new(ty.dtype, [ty.elements()])),
+            (Op::Arrange { .. }, [x]) => same(x, ty),
             (Op::Transpose { order }, [x]) => {
                 let complete = order.len() == x.shape.len() && (0..order.len()).all(|axis| order.contains(&axis));
                 ensure!(complete, "the order is not a permutation of the axes");

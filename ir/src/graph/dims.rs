@@ -26,6 +26,7 @@ impl Op {
             | Op::Iota
             | Op::Map(_)
             | Op::Reshape
+            | Op::Arrange { .. }
             | Op::Transpose { .. }
             | Op::Broadcast
             | Op::Concat { .. }

@@ -76,7 +76,7 @@ impl Display for Op {
             Op::Input(index) | Op::Result(index) => write!(f, " {index}"),
             Op::Constant(weight) => write!(f, " {weight}"),
             Op::DimValue(dim) => write!(f, " {dim}"),
-            Op::Transpose { order } => write!(f, " {order:?}"),
+            Op::Transpose { order } | Op::Arrange { order } => write!(f, " {order:?}"),
             Op::Slice { starts, steps } if steps.iter().any(|step| *step != 1) => write!(f, " {starts:?} by {steps:?}"),
             Op::Slice { starts: dims, .. } | Op::Pad { before: dims } | Op::UpdateSlice { starts: dims } => {
                 write!(f, " {dims:?}")

@@ -195,7 +195,7 @@ pub fn evaluate(op: &Op, operands: &[Tensor], ty: &Type) -> Result<Tensor, Error
         (Op::Iota, _) => Tensor::collect(DType::I64, shape, (0..shape[0] as i64).map(|at| Scalar::int(DType::I64, at))),
         (Op::DimValue(dim), _) => Scalar::int(DType::I64, known(dim)).into(),
         (Op::Map(op), _) => Tensor::map(*op, &operands.iter().map(|x| moves::broadcast(x, shape)).collect::<Vec<_>>()),
-        (Op::Reshape, [x]) => Tensor::new(ty.dtype, shape, x.bytes().clone()),
+        (Op::Reshape | Op::Arrange { .. }, [x]) => Tensor::new(ty.dtype, shape, x.bytes().clone()),
         (Op::Transpose { order }, [x]) => moves::transpose(x, order, shape),
         (Op::Broadcast, [x]) => moves::broadcast(x, shape),
         (Op::Slice { starts, steps }, [x]) => moves::slice(x, &all_known(starts), &all_known(steps), shape),
