@@ -140,12 +140,27 @@ mod tests {
         assert!(message.contains("foreign needs the riscv64 architecture"), "{message}");
     }
 
+    const FLUSH_TO_ZERO: control::Word = control::DEFAULT | if cfg!(target_arch = "x86_64") { 0x8040 } else { 1 << 24 };
+
+    #[test]
+    fn workers_do_not_inherit_the_mode_of_the_thread_that_starts_them() {
+        let _restore = DefaultFloatMode::enter();
+        control::set(FLUSH_TO_ZERO);
+        let (both, mode) = (std::sync::Barrier::new(2), std::sync::OnceLock::new());
+        crate::Threads::new(2).run(crate::threads::Work { tiles: 2, flops: u64::MAX, bytes: 0 }, &|thread, _| {
+            both.wait();
+            if thread == 1 {
+                mode.set(control::get()).ok();
+            }
+        });
+        assert_eq!(mode.get().map(|mode| mode & FLUSH_TO_ZERO), Some(control::DEFAULT));
+    }
+
     #[test]
     fn the_default_mode_honours_denormals_and_then_gives_way() {
-        let flush_to_zero = control::DEFAULT | if cfg!(target_arch = "x86_64") { 0x8040 } else { 1 << 24 };
         let halved = || std::hint::black_box(std::hint::black_box(f32::MIN_POSITIVE) * 0.5).to_bits();
         let _restore = DefaultFloatMode::enter();
-        control::set(flush_to_zero);
+        control::set(FLUSH_TO_ZERO);
         let inside = {
             let _mode = DefaultFloatMode::enter();
             halved()

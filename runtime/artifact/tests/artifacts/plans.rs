@@ -1,0 +1,48 @@
+use onrush_artifact::*;
+
+use crate::sample::{self, allocate, dispatch};
+
+#[test]
+fn a_manifest_prints_as_text() {
+    insta::assert_snapshot!(sample::manifest());
+}
+
+#[test]
+fn the_verifier_names_each_fault_and_its_place() {
+    fn arms(plan: &mut Plan) -> &mut Vec<Step> {
+        let Step::Branch { otherwise, .. } = &mut plan.steps[5] else { unreachable!() };
+        otherwise
+    }
+    fn body(plan: &mut Plan) -> &mut Vec<Step> {
+        let Step::Loop { body, .. } = &mut plan.steps[6] else { unreachable!() };
+        body
+    }
+    fn nest(plan: &mut Plan) {
+        let condition = Condition::All(vec![]);
+        for _ in 0..MAX_NESTING {
+            plan.steps = vec![Step::Loop { condition: condition.clone(), body: std::mem::take(&mut plan.steps) }];
+        }
+    }
+    type Fault = fn(&mut Plan);
+    let cases: [(Fault, &str); 12] = [
+        (|plan| plan.steps[2] = allocate(2), "step 3: b2 is read before it is written"),
+        (|plan| plan.steps[1] = allocate(3), "step 2: b2 does not hold slot0 on every path to here"),
+        (|plan| plan.steps[3] = allocate(3), "step 5: v0 is read before it is set"),
+        (|plan| plan.steps[2] = dispatch(0, 1), "step 2: b1 is written, but w1 is read-only"),
+        (|plan| plan.steps[2] = dispatch(9, 2), "step 2: there is no buffer b9"),
+        (|plan| arms(plan).insert(0, allocate(4)), "step 5: otherwise: step 1: b2 is used while b4 holds slot0"),
+        (|plan| arms(plan).clear(), "step 6: loop: step 1: b3 is read before it is written"),
+        // Right in the first iteration, and wrong in the second.
+        (|plan| body(plan).insert(0, dispatch(2, 3)), "loop: step 0: b2 does not hold slot0 on every path to here"),
+        (|plan| plan.steps.truncate(5), "at the end: b3 is read before it is written"),
+        (|plan| plan.dims[3] = DimExpr::Add(DimId(3), DimId(0)), "d3 refers to itself or a later dim"),
+        (|plan| plan.guards.push(Condition::All(vec![])), "plan 0 is the last for its target, and has guards"),
+        (nest, "steps nest more than 128 deep"),
+    ];
+    for (fault, ending) in cases {
+        let mut manifest = sample::manifest();
+        fault(&mut manifest.entries[0].plans[0]);
+        let message = manifest.verify().unwrap_err().to_string();
+        assert!(message.starts_with("entry 'main': plan 0") && message.ends_with(ending), "{message}");
+    }
+}

@@ -1,0 +1,7 @@
+//! Runs artifacts that are made by hand, so that the runtime is tested without the compiler.
+
+mod inputs;
+mod loading;
+mod plans;
+mod resources;
+mod workshop;
