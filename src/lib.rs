@@ -5,6 +5,7 @@
 mod cache;
 mod error;
 mod options;
+mod output;
 mod report;
 
 use std::path::Path;
@@ -25,6 +26,7 @@ enum Source<'a> {
 
 /// Compiles an ONNX model to an artifact. An earlier file at `output` stays untouched unless this succeeds.
 pub fn compile(model: &Path, output: &Path, options: &Options) -> Result<Report, Error> {
+    output::check(model, output)?;
     compile_source(Source::File(model), output, options)
 }
 

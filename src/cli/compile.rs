@@ -1,12 +1,11 @@
 //! `onrush compile`.
 
-use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Instant;
 
 use clap::Args;
 use onrush::{Report, Stage};
-use onrush_run::{Failure, Result, print, print_json};
+use onrush_run::{Result, print, print_json};
 
 use super::flags::{CompilerArgs, DimArgs, one_of};
 use super::format::{bytes, count};
@@ -47,8 +46,6 @@ impl Compile {
         if let Some(stage) = emit {
             return compiler.apply(&dims.dim, |options| onrush::emit(&model, stage, &output, options));
         }
-        check_paths(&model, &output)?;
-
         let start = Instant::now();
         let (report, target) = compiler.apply(&dims.dim, |options| {
             Ok((onrush::compile(&model, &output, options)?, options.target.name.clone()))
@@ -59,21 +56,5 @@ impl Compile {
         }
         let (size, kernels) = (bytes(report.bytes), count(report.kernels, "kernel"));
         print(format_args!("{output}: {size}, {kernels} for {target}, compiled in {seconds:.1} s"))
-    }
-}
-
-/// Finds, before the work starts, the mistakes that would otherwise show at its end or destroy the model.
-fn check_paths(model: &Path, output: &Path) -> Result {
-    let identity = |path: &Path| path.metadata().map(|metadata| (metadata.dev(), metadata.ino()));
-    let model_identity = identity(model).map_err(|error| Failure::in_file(model, error))?;
-    if identity(output).is_ok_and(|identity| identity == model_identity) {
-        return Err(Failure::in_file(output, "the artifact would replace the model; choose another path with -o"));
-    }
-    let cannot_write =
-        |cause: &dyn std::fmt::Display| Failure::Refused(format!("cannot write {}: {cause}", output.display()));
-    match output.metadata() {
-        Ok(metadata) if metadata.is_dir() => Err(cannot_write(&"it is a folder; -o takes the name of a file")),
-        Ok(metadata) if !metadata.is_file() => Ok(()),
-        _ => onrush_artifact::AtomicFile::create(output).map(drop).map_err(|error| cannot_write(&error)),
     }
 }

@@ -1,7 +1,7 @@
 //! Inputs for timing a model when the user has none at hand.
 
 use half::{bf16, f16};
-use onrush::runtime::{DType, Extent, Port, Tensor};
+use onrush::runtime::{DType, Port, Tensor};
 use onrush_run::{Failure, NamedTensors, Result};
 
 use super::flags::Dim;
@@ -20,7 +20,7 @@ pub fn complete(ports: &[Port], dims: &[Dim], tensors: &mut NamedTensors) -> Res
     let mut random = fastrand::Rng::with_seed(0);
     for port in ports.iter().filter(|port| port.default.is_none()) {
         if !tensors.contains_key(&port.name) {
-            let shape: Vec<_> = port.shape.iter().map(|extent| size_of(extent, &sizes) as usize).collect();
+            let shape: Vec<_> = (0..port.shape.len()).map(|axis| size_of(port, axis, &sizes) as usize).collect();
             tensors.insert(port.name.clone(), filled(port, &shape, &mut random)?);
         }
     }
@@ -32,19 +32,26 @@ fn check_dims(ports: &[Port], dims: &[Dim]) -> Result {
     let mut names: Vec<_> = names.flat_map(|name| name.split('+').map(str::trim).chain([name])).collect();
     names.sort();
     names.dedup();
-    match dims.iter().find(|(name, _)| !names.contains(&name.as_str())) {
+    let is_axis = |name: &str| ports.iter().any(|port| (0..port.shape.len()).any(|axis| axis_name(port, axis) == name));
+    match dims.iter().find(|(name, _)| !names.contains(&name.as_str()) && !is_axis(name)) {
         None => Ok(()),
         Some((name, _)) => {
             let known = if names.is_empty() { "none".to_owned() } else { format!("'{}'", names.join("', '")) };
-            Err(Failure::Refused(format!("the model has no dynamic dim '{name}'; it has {known}")))
+            let advice = "A dim without a name is called INPUT[AXIS]";
+            Err(Failure::Refused(format!("the model has no dynamic dim '{name}'; it has {known}. {advice}")))
         }
     }
 }
 
-fn size_of(extent: &Extent, sizes: &[(&str, i64)]) -> i64 {
+fn axis_name(port: &Port, axis: usize) -> String {
+    format!("{}[{axis}]", port.name)
+}
+
+fn size_of(port: &Port, axis: usize, sizes: &[(&str, i64)]) -> i64 {
+    let extent = &port.shape[axis];
     let known = |name: &str| sizes.iter().find(|(known, _)| *known == name).map(|&(_, size)| size);
     let name = extent.name.as_deref().unwrap_or_default();
-    known(name).unwrap_or_else(|| {
+    known(&axis_name(port, axis)).or(known(name)).unwrap_or_else(|| {
         // Exporters write names such as `past_sequence_length + sequence_length`.
         let terms = name.split('+').map(str::trim).map(|term| known(term).or(term.parse().ok()).unwrap_or(1));
         terms.fold(0, i64::saturating_add).clamp(extent.min, extent.max)
