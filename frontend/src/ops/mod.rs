@@ -1,0 +1,87 @@
+//! ONNX's operators, one file for each family.
+//!
+//! To add an operator, write a function from a [`Node`] to its results, and add a line to the `operators!` table of its
+//! file. The function serves every version of the operator, and asks `node.opset` where they differ.
+
+use std::collections::HashMap;
+use std::sync::LazyLock;
+
+use crate::error::Result;
+use crate::import::{Node, Outputs};
+
+pub type Operator = for<'a> fn(Node<'a>) -> Result<Outputs<'a>>;
+
+/// Defines a family's table. A name outside the default domain has its domain in front, as in `com.microsoft.Gelu`.
+macro_rules! operators {
+    ($($name:literal => $function:expr,)*) => {
+        pub const OPERATORS: &[(&str, super::Operator)] = &[$(($name, |node| super::apply(node, $function))),*];
+    };
+}
+
+fn apply<'a, T: Into<Outputs<'a>>>(
+    node: Node<'a>,
+    function: impl FnOnce(Node<'a>) -> Result<T>,
+) -> Result<Outputs<'a>> {
+    function(node).map(Into::into)
+}
+
+mod activation;
+mod arithmetic;
+mod cast;
+mod conv;
+mod gather;
+mod generate;
+mod linear;
+mod normalize;
+mod reduce;
+mod shape;
+mod slice;
+mod window;
+
+const FAMILIES: &[&[(&str, Operator)]] = &[
+    activation::OPERATORS,
+    arithmetic::OPERATORS,
+    cast::OPERATORS,
+    conv::OPERATORS,
+    gather::OPERATORS,
+    generate::OPERATORS,
+    linear::OPERATORS,
+    normalize::OPERATORS,
+    reduce::OPERATORS,
+    shape::OPERATORS,
+    slice::OPERATORS,
+];
+
+/// What nearly every family uses.
+mod prelude {
+    pub use itertools::Itertools;
+    pub use onrush_ir::{DType, Dim, Reducer, Scalar};
+
+    pub use crate::builder::{
+        Builder, Index, Round, Tensor, all, any, at_most, below, equal, resolve_axes, resolve_axis,
+    };
+    pub(crate) use crate::error::Result;
+    pub use crate::import::Node;
+}
+
+pub fn find(domain: &str, name: &str) -> Option<Operator> {
+    static TABLE: LazyLock<HashMap<(&str, &str), Operator>> = LazyLock::new(|| {
+        let entries = FAMILIES.iter().copied().flatten();
+        entries.map(|&(name, operator)| (name.rsplit_once('.').unwrap_or(("", name)), operator)).collect()
+    });
+    let table: &HashMap<(&str, &str), Operator> = &TABLE;
+    table.get(&(domain, name)).copied()
+}
+
+/// The first opset in which a standard operator means what it does in opset 7.
+pub fn oldest_opset(name: &str) -> i64 {
+    match name {
+        "Add" | "Sub" | "Mul" | "Div" | "Pow" | "And" | "Or" | "Xor" | "Equal" | "Greater" | "Less" | "Gemm"
+        | "PRelu" | "BatchNormalization" | "Dropout" | "Upsample" | "RNN" | "GRU" | "LSTM" => 7,
+        "Cast" | "Selu" | "Tile" => 6,
+        "Reshape" => 5,
+        "Concat" => 4,
+        "Pad" | "Split" | "LpPool" | "GlobalLpPool" => 2,
+        _ => 1,
+    }
+}

@@ -1,0 +1,86 @@
+//! What a model file says about itself.
+
+use std::collections::BTreeMap;
+
+use itertools::Itertools;
+use onrush_ir::ModelInfo;
+
+use crate::file::proto::{ModelProto, NodeProto, TypeProto, ValueInfoProto};
+use crate::file::{declared_bytes, type_name};
+use crate::import::{model_info, unsupported_operators};
+
+/// Names in it are as the model has them, control characters included.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Summary {
+    pub info: ModelInfo,
+    pub ir_version: i64,
+    /// The version of each operator set, by domain. The default domain is `ai.onnx`.
+    pub opsets: BTreeMap<String, i64>,
+    pub inputs: Vec<Port>,
+    pub outputs: Vec<Port>,
+    /// How many nodes each operator has, in all graphs and functions. Other domains than the default are a prefix.
+    pub operators: BTreeMap<String, usize>,
+    /// The operators that Onrush lacks.
+    pub unsupported: Vec<String>,
+    /// The bytes of all stored tensors, whether in the file or external.
+    pub weight_bytes: u64,
+    /// The tensors that the main graph's nodes compute, in the file's order, each with its node's description.
+    pub values: Vec<(String, String)>,
+}
+
+/// An input or an output, as the model declares it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Port {
+    pub name: String,
+    /// Such as `float32[batch, 3, ?]` or `sequence<int64[2]>`.
+    pub ty: String,
+    /// Whether an initializer stands in when the input is left out.
+    pub has_default: bool,
+}
+
+impl Summary {
+    pub(crate) fn of(model: &ModelProto) -> Summary {
+        let graph = model.graph();
+        let defaults: std::collections::HashSet<&str> = graph.initializer_names().collect();
+        let port = |value: &ValueInfoProto, is_input: bool| Port {
+            name: value.name.clone(),
+            ty: describe_type(value.r#type.as_ref()),
+            has_default: is_input && defaults.contains(value.name.as_str()),
+        };
+        let opsets = model.opset_import.iter().map(|opset| {
+            (if opset.domain.is_empty() { "ai.onnx".to_owned() } else { opset.domain.clone() }, opset.version)
+        });
+        let values = graph.node.iter().flat_map(|node| {
+            node.output.iter().filter(|name| !name.is_empty()).map(move |name| (name.clone(), node.to_string()))
+        });
+        Summary {
+            info: model_info(model),
+            ir_version: model.ir_version,
+            opsets: opsets.collect(),
+            inputs: graph.input.iter().map(|input| port(input, true)).collect(),
+            outputs: graph.output.iter().map(|output| port(output, false)).collect(),
+            operators: model.all_nodes().into_iter().map(NodeProto::operator).counts().into_iter().collect(),
+            unsupported: unsupported_operators(model),
+            weight_bytes: model.all_tensors().into_iter().map(declared_bytes).fold(0, u64::saturating_add),
+            values: values.collect(),
+        }
+    }
+}
+
+fn describe_type(ty: Option<&TypeProto>) -> String {
+    match ty {
+        Some(TypeProto { tensor: Some(tensor), .. }) => {
+            let name = type_name(tensor.elem_type.into());
+            let Some(shape) = &tensor.shape else { return name };
+            let sizes = shape.dim.iter().map(|dim| match (dim.size(), dim.name()) {
+                (Some(size), _) => size.to_string(),
+                (None, name) => name.unwrap_or("?").to_owned(),
+            });
+            format!("{name}[{}]", sizes.format(", "))
+        }
+        Some(TypeProto { sequence: Some(of), .. }) => format!("sequence<{}>", describe_type(of.element.as_deref())),
+        Some(TypeProto { optional: Some(of), .. }) => format!("optional<{}>", describe_type(of.element.as_deref())),
+        Some(TypeProto { map: Some(_), .. }) => "map".to_owned(),
+        _ => "?".to_owned(),
+    }
+}
