@@ -7,7 +7,7 @@ VERSION: str
 class Port(TypedDict):
     name: str
     dtype: str
-    shape: list[tuple[int | None, str | None]]
+    shape: list[tuple[int, int, str | None]]
     has_default: bool
 
 class Metadata(TypedDict):

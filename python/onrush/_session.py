@@ -10,9 +10,6 @@ from onrush._compile import Dims, StrPath, native_options
 from onrush._errors import Error, InvalidArgument
 from onrush._options import RunOptions, SessionOptions
 
-# Where ONNX's name for a type differs from numpy's by more than underscores.
-_ONNX_TYPES = {"float32": "float", "float64": "double", "float8_e8m0fnu": "float8e8m0", "float4_e2m1fn": "float4e2m1"}
-
 
 @dataclass(frozen=True)
 class NodeArg:
@@ -55,9 +52,8 @@ class InferenceSession:
         `dim`, `disable` and `strict` are those of `onrush.compile`, and apply to ONNX models only.
         """
         # Importing numpy starts the threads of its BLAS, which `import onrush` should not do.
-        from onrush import _tensors
+        from onrush import _ports
 
-        self._tensors = _tensors
         _providers.check(providers)
         self._options = sess_options or SessionOptions()
         options = native_options("host", {**self._options._dims, **(dim or {})}, disable, strict)
@@ -66,9 +62,11 @@ class InferenceSession:
             self._native = _native.load_bytes(bytes(path_or_bytes), options, threads)
         else:
             self._native = _native.load(Path(path_or_bytes), options, threads)
-        self._inputs = {port["name"]: port for port in self._native.inputs()}
-        self._outputs = self._native.outputs()
-        self._positions = {port["name"]: position for position, port in enumerate(self._outputs)}
+        self._inputs = {value.name: value for value in _ports.group(self._native.inputs())}
+        self._absent = {name: None for name, value in self._inputs.items() if "present" in value.ports}
+        self._output_ports = [port["name"] for port in self._native.outputs()]
+        self._outputs = _ports.group(self._native.outputs())
+        self._outputs_by_name = {value.name: value for value in self._outputs}
 
     def run(
         self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any], run_options: RunOptions | None = None
@@ -76,29 +74,28 @@ class InferenceSession:
         """Compute the named outputs, or all of them, from arrays keyed by input name. The GIL is released meanwhile."""
         if run_options is not None and run_options.terminate:
             raise Error("the run did not start, because RunOptions.terminate is set")
-        positions = [self._position(name) for name in output_names] if output_names else range(len(self._outputs))
-        inputs = [
-            self._tensors.to_native(name, value, self._inputs[name]["dtype"] if name in self._inputs else None)
-            for name, value in input_feed.items()
-        ]
-        outputs = self._native.run(inputs)
-        return [self._tensors.from_native(self._outputs[at]["dtype"], *outputs[at]) for at in positions]
-
-    def _position(self, name: str) -> int:
-        if name not in self._positions:
-            raise InvalidArgument(f"the model has no output {name!r}; it has {list(self._positions)}")
-        return self._positions[name]
+        try:
+            wanted = [self._outputs_by_name[name] for name in output_names] if output_names else self._outputs
+        except KeyError as name:
+            raise InvalidArgument(f"the model has no output {name}; it has {list(self._outputs_by_name)}") from None
+        inputs = []
+        for name, value in {**self._absent, **input_feed}.items():
+            if name not in self._inputs:
+                raise InvalidArgument(f"the model has no input {name!r}; it takes {list(self._inputs)}")
+            inputs += self._inputs[name].encode(value)
+        outputs = dict(zip(self._output_ports, self._native.run(inputs), strict=True))
+        return [value.decode(outputs) for value in wanted]
 
     def get_inputs(self) -> list[NodeArg]:
         """The inputs that have no default."""
-        return [_describe(port) for port in self._inputs.values() if not port["has_default"]]
+        return [NodeArg(it.name, it.type, it.shape) for it in self._inputs.values() if not it.has_default]
 
     def get_overridable_initializers(self) -> list[NodeArg]:
         """The inputs that have a default."""
-        return [_describe(port) for port in self._inputs.values() if port["has_default"]]
+        return [NodeArg(it.name, it.type, it.shape) for it in self._inputs.values() if it.has_default]
 
     def get_outputs(self) -> list[NodeArg]:
-        return [_describe(port) for port in self._outputs]
+        return [NodeArg(it.name, it.type, it.shape) for it in self._outputs]
 
     def get_modelmeta(self) -> ModelMetadata:
         return ModelMetadata(**self._native.metadata())
@@ -119,8 +116,3 @@ class InferenceSession:
 
     def disable_fallback(self) -> None:
         """Has no effect, since a run never moves to another provider."""
-
-
-def _describe(port: "_native.Port") -> NodeArg:
-    element = _ONNX_TYPES.get(port["dtype"], port["dtype"].replace("_", ""))
-    return NodeArg(port["name"], f"tensor({element})", [name if size is None else size for size, name in port["shape"]])

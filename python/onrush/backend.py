@@ -1,12 +1,13 @@
 """Onrush as an `onnx.backend.base.Backend`. This module needs the `onnx` package.
 
 A model is compiled once, for any data. The exception is an input whose value sets an axis or a rank, such as the `axes`
-of a reduction: code is compiled for each value of it that a run brings.
+of a reduction: code is compiled for each value of it that a run brings. Likewise, an input that declares no rank
+takes that of its data.
 """
 
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import onnx
@@ -17,9 +18,6 @@ from onrush._errors import InvalidArgument, NeedsConstants
 from onrush._session import InferenceSession
 
 __all__ = ["Backend", "BackendRep", "is_compatible", "prepare", "run_model", "run_node", "supports_device"]
-
-# Serialised `TensorProto`s, so that they can key a cache.
-_Constants: TypeAlias = tuple[bytes, ...]
 
 
 class BackendRep(base.BackendRep):
@@ -35,20 +33,23 @@ class BackendRep(base.BackendRep):
         self._session = lru_cache(maxsize=16)(self._compile)
         #: The inputs that the code is specialised on. All others reach compiled kernels as data.
         self.constant_inputs: list[str] = []
+        self._unranked = [port.name for port in model.graph.input if _lacks_rank(port) and port.name not in defaults]
         try:
-            self._session(())
+            if not self._unranked:
+                self._session((), ())
         except NeedsConstants as error:
             self._specialise_on(error)
 
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
         """`inputs` is a mapping by name, a list in the graph's order, or a single array."""
         feed = self._by_name(inputs)
+        ranks = tuple(_rank(feed.get(name)) for name in self._unranked)
         while True:
             if missing := [name for name in self.constant_inputs if name not in feed]:
                 raise InvalidArgument(f"inputs {missing} are missing")
             constants = (numpy_helper.from_array(np.asarray(feed[name]), name) for name in self.constant_inputs)
             try:
-                session = self._session(tuple(tensor.SerializeToString() for tensor in constants))
+                session = self._session(tuple(tensor.SerializeToString() for tensor in constants), ranks)
             except NeedsConstants as error:
                 self._specialise_on(error)
                 continue
@@ -69,10 +70,14 @@ class BackendRep(base.BackendRep):
             raise error
         self.constant_inputs = [*self.constant_inputs, *new]
 
-    def _compile(self, constants: _Constants) -> InferenceSession:
-        if not constants:
+    def _compile(self, constants: tuple[bytes, ...], ranks: tuple[int, ...]) -> InferenceSession:
+        """The constants are serialised tensors, so that they can key a cache."""
+        if not constants and not ranks:
             return InferenceSession(self._model)
         model = onnx.ModelProto.FromString(self._model)
+        ports = {port.name: port for port in model.graph.input}
+        for name, rank in zip(self._unranked, ranks, strict=True):
+            _tensor_type(ports[name].type).shape.CopyFrom(onnx.TensorShapeProto(dim=[{}] * rank))
         tensors = [onnx.TensorProto.FromString(constant) for constant in constants]
         names = {tensor.name for tensor in tensors}
         for field in (model.graph.input, model.graph.initializer):
@@ -81,6 +86,25 @@ class BackendRep(base.BackendRep):
                     del field[index]
         model.graph.initializer.extend(tensors)
         return InferenceSession(model.SerializeToString())
+
+
+def _tensor_type(type: onnx.TypeProto) -> onnx.TypeProto.Tensor:
+    """That of the tensors inside any sequence or optional."""
+    if type.HasField("optional_type"):
+        return _tensor_type(type.optional_type.elem_type)
+    return _tensor_type(type.sequence_type.elem_type) if type.HasField("sequence_type") else type.tensor_type
+
+
+def _lacks_rank(port: onnx.ValueInfoProto) -> bool:
+    tensor = _tensor_type(port.type)
+    return tensor.HasField("elem_type") and not tensor.HasField("shape")
+
+
+def _rank(value: Any) -> int:
+    """A list of arrays is a sequence. One that is empty, or an absent value, counts as holding vectors."""
+    if isinstance(value, list) and all(isinstance(member, np.ndarray | np.generic) for member in value):
+        value = value[0] if value else None
+    return 1 if value is None else np.ndim(value)
 
 
 class Backend(base.Backend):

@@ -25,8 +25,8 @@ pub struct Session {
 struct Port<'a> {
     name: &'a str,
     dtype: &'static str,
-    /// The size if it is fixed, and the name if it has one.
-    shape: Vec<(Option<i64>, Option<&'a str>)>,
+    /// The least size, the greatest, and the name.
+    shape: Vec<(i64, i64, Option<&'a str>)>,
     has_default: bool,
 }
 
@@ -89,7 +89,7 @@ impl Session {
 
 impl<'a> Port<'a> {
     fn of(port: &'a runtime::Port) -> Self {
-        let shape = port.shape.iter().map(|extent| (extent.fixed(), extent.name.as_deref())).collect();
+        let shape = port.shape.iter().map(|extent| (extent.min, extent.max, extent.name.as_deref())).collect();
         Self { name: &port.name, dtype: port.dtype.name(), shape, has_default: port.default.is_some() }
     }
 }

@@ -20,7 +20,9 @@ pub(super) fn of(source: Source, options: &Options) -> Option<u128> {
             hasher.write_u64(bytes.len() as u64);
         }
         Source::File(path) => {
-            hash_file(path, &mut hasher).ok()?;
+            let external = onrush_frontend::external_files(path).ok()?;
+            let mut files = external.iter().map(Path::new).chain([path]);
+            files.try_for_each(|file| hash_file(file, &mut hasher)).ok()?;
         }
     }
     Some(hasher.digest128())

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use onrush_artifact::{Artifact, Entry, Manifest, Plan, Step};
+use onrush_artifact::{Artifact, Extent, MAIN_ENTRY, Manifest, Plan, Port, Step};
 use serde::Serialize;
 
 use super::{PortDescription, write_ports};
@@ -54,7 +54,7 @@ impl<'a> Description<'a> {
             kernels: target.kernels.len(),
             code_bytes: artifact.code(index).len() as u64,
         });
-        let main = || manifest.entries.iter().filter(|entry: &&Entry| entry.name == onrush_artifact::MAIN_ENTRY);
+        let main = || manifest.entries.iter().filter(|entry| entry.name == MAIN_ENTRY);
         Self {
             kind: "artifact",
             compiler: &manifest.compiler,
@@ -62,8 +62,8 @@ impl<'a> Description<'a> {
             bytes: artifact.size(),
             weight_bytes: manifest.weights_size(),
             targets: targets.collect(),
-            inputs: main().flat_map(|entry| &entry.inputs).map(PortDescription::of).collect(),
-            outputs: main().flat_map(|entry| &entry.outputs).map(PortDescription::of).collect(),
+            inputs: main().flat_map(|entry| &entry.inputs).map(describe).collect(),
+            outputs: main().flat_map(|entry| &entry.outputs).map(describe).collect(),
             plans: main().flat_map(|entry| &entry.plans).map(|plan| PlanDescription::of(plan, manifest)).collect(),
         }
     }
@@ -82,6 +82,12 @@ impl<'a> PlanDescription<'a> {
         });
         Self { target: &target.name, guards: plan.guards.len(), dispatches }
     }
+}
+
+fn describe(port: &Port) -> PortDescription {
+    let shape: Vec<_> = port.shape.iter().map(Extent::to_string).collect();
+    let r#type = format!("{}[{}]", port.dtype, shape.join(", "));
+    PortDescription { name: port.name.clone(), r#type, optional: port.default.is_some() }
 }
 
 fn visit<'a>(steps: &'a [Step], depth: usize, found: &mut impl FnMut(&'a onrush_artifact::Dispatch, usize)) {

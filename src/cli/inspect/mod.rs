@@ -1,12 +1,12 @@
 //! `onrush inspect`.
 
 mod artifact;
+mod model;
 
 use std::fmt;
 use std::path::PathBuf;
 
 use clap::Args;
-use onrush::runtime::{Extent, Port};
 use onrush_artifact::Artifact;
 use onrush_run::{Failure, Result, print, print_json};
 use serde::Serialize;
@@ -27,6 +27,10 @@ pub struct Inspect {
 
 impl Inspect {
     pub fn execute(self) -> Result {
+        if !onrush::is_artifact(&self.file)? {
+            let summary = onrush_frontend::describe(&self.file).map_err(|error| Failure::in_file(&self.file, error))?;
+            return self.show(&model::Description::of(summary));
+        }
         let in_file = |error| Failure::in_file(&self.file, error);
         let artifact = Artifact::open(&self.file).map_err(in_file)?;
         if self.check_weights {
@@ -43,34 +47,13 @@ impl Inspect {
 #[derive(Serialize)]
 struct PortDescription {
     name: String,
-    dtype: String,
-    shape: Vec<Size>,
+    /// Such as `float32[batch, 3]`.
+    r#type: String,
     optional: bool,
 }
 
-#[derive(Serialize)]
-#[serde(untagged)]
-enum Size {
-    Fixed(i64),
-    Dynamic(String),
-}
-
-impl PortDescription {
-    fn of(port: &Port) -> Self {
-        let size = |extent: &Extent| extent.fixed().map_or_else(|| Size::Dynamic(extent.to_string()), Size::Fixed);
-        let shape = port.shape.iter().map(size).collect();
-        Self { name: port.name.clone(), dtype: port.dtype.to_string(), shape, optional: port.default.is_some() }
-    }
-}
-
 fn write_ports(f: &mut fmt::Formatter<'_>, heading: &str, ports: &[PortDescription]) -> fmt::Result {
-    let rows = ports.iter().map(|port| {
-        let sizes = port.shape.iter().map(|size| match size {
-            Size::Fixed(size) => size.to_string(),
-            Size::Dynamic(name) => name.clone(),
-        });
-        let note = if port.optional { " (optional)" } else { "" };
-        [port.name.clone(), format!("{}[{}]{note}", port.dtype, sizes.collect::<Vec<_>>().join(", "))]
-    });
+    let note = |port: &PortDescription| if port.optional { " (optional)" } else { "" };
+    let rows = ports.iter().map(|port| [port.name.clone(), port.r#type.clone() + note(port)]);
     write!(f, "\n{heading}\n{}", table(b"<<", rows))
 }
