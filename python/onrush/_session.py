@@ -76,8 +76,8 @@ class InferenceSession:
             raise Error("the run did not start, because RunOptions.terminate is set")
         try:
             wanted = [self._outputs_by_name[name] for name in output_names] if output_names else self._outputs
-        except KeyError as name:
-            raise InvalidArgument(f"the model has no output {name}; it has {list(self._outputs_by_name)}") from None
+        except KeyError as missing:
+            raise InvalidArgument(f"the model has no output {missing}; it has {list(self._outputs_by_name)}") from None
         inputs = []
         for name, value in {**self._absent, **input_feed}.items():
             if name not in self._inputs:
