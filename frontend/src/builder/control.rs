@@ -236,6 +236,12 @@ impl Builder {
         Ok((grown, [vec![counter], sizes].concat()))
     }
 
+    /// A test for whether a dim mentions only variables that exist by now.
+    pub fn older_dims(&self) -> impl Fn(&Dim) -> bool + use<> {
+        let count = self.variables.borrow().len() as u32;
+        move |dim| dim.symbols().all(|symbol| !matches!(symbol.kind, SymbolKind::Variable(id) if id >= count))
+    }
+
     fn size_variable(&self) -> Symbol {
         self.variable().within(0, MAX_ELEMENTS)
     }

@@ -5,12 +5,13 @@
 //! `new`. The graph that was being built then still has the old symbols, so the importer builds it again, until a pass
 //! learns nothing.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 
 use onrush_ir::dim::decide;
-use onrush_ir::{Condition, Dim, Requirement, Symbol, SymbolKind};
+use onrush_ir::{Condition, Dim, Fragment, Requirement, Symbol, SymbolKind};
 
-use super::{at_most, equal};
+use super::require::simplified;
+use super::{at_most, equal, negated};
 
 #[derive(Clone, Default)]
 pub struct Knowledge {
@@ -18,13 +19,14 @@ pub struct Knowledge {
     declared: HashMap<SymbolKind, Symbol>,
     /// What stands for a symbol. No symbol in these values has a replacement other than itself.
     solved: HashMap<SymbolKind, Dim>,
-    /// The solved conditions that valid inputs meet. Each may rely on those before it.
-    requirements: Vec<Requirement>,
-    /// Everything that was solved or assumed, on the declared symbols.
-    guards: Vec<Condition>,
-    /// Assumptions that could not be solved.
-    assumed: HashSet<Condition>,
-    assumptions: usize,
+    /// Everything that was solved or assumed, on the declared symbols. Each may rely on those before it.
+    premises: Vec<Requirement>,
+    /// How many of those there are up to the last assumption.
+    guards: usize,
+    /// The truth of assumptions that could not be solved, in their normalized form.
+    assumed: HashMap<Condition, bool>,
+    /// What the last pass needed to know and could not.
+    pub question: Option<Condition>,
     /// Whether likely conditions are assumed.
     pub speculates: bool,
     /// Whether conditions are left unsolved, so that the next pass is the last.
@@ -40,22 +42,9 @@ impl Knowledge {
         self.current(&symbol.into())
     }
 
-    /// The same knowledge as the start of a variant with guards. Inputs that miss a requirement fail the guards too.
-    pub fn guarded(&self) -> Knowledge {
-        Knowledge { requirements: vec![], is_frozen: false, ..self.clone() }
-    }
-
-    pub fn requirements(&self) -> &[Requirement] {
-        &self.requirements
-    }
-
-    pub fn guards(&self) -> &[Condition] {
-        &self.guards
-    }
-
-    /// How many conditions have been assumed.
-    pub fn assumptions(&self) -> usize {
-        self.assumptions
+    /// What the variant relies on: first its guards, then what is an error if it does not hold.
+    pub fn premises(&self) -> (&[Requirement], &[Requirement]) {
+        self.premises.split_at(self.guards)
     }
 
     fn current(&self, dim: &Dim) -> Dim {
@@ -69,37 +58,33 @@ impl Knowledge {
     pub fn decide(&self, condition: &Condition) -> Option<bool> {
         decide(condition).or_else(|| {
             let condition = condition.map(&mut |dim| self.current(dim));
-            let mirrored = match &condition {
-                Condition::Equal(a, b) => &equal(b, a),
-                other => other,
-            };
-            if self.assumed.contains(&condition) || self.assumed.contains(mirrored) {
-                return Some(true);
-            }
-            decide(&condition)
+            self.assumed.get(&normalized(&condition)).copied().or_else(|| decide(&condition))
         })
     }
 
-    pub fn settle(&mut self, condition: &Condition) -> Option<bool> {
-        self.decide(condition)
+    /// Notes that the graph cannot be built without knowing whether a condition holds, if that is about the inputs.
+    pub fn ask(&mut self, condition: &Condition) -> bool {
+        let is_about_inputs = self.on_declared_symbols(&assumption(condition)).is_some();
+        if is_about_inputs {
+            self.question.get_or_insert(condition.clone());
+        }
+        is_about_inputs
     }
 
-    /// Takes in a condition that every valid input meets. If this returns true, the next pass checks it at the start.
+    /// The knowledge of the variant for one answer to a question.
+    pub fn given(&self, condition: &Condition, holds: bool) -> Knowledge {
+        let mut knowledge = Knowledge { question: None, ..self.clone() };
+        knowledge.suppose(&if holds { condition.clone() } else { simplified(negated(condition)) });
+        knowledge.assumed.insert(normalized(&condition.map(&mut |dim| knowledge.current(dim))), holds);
+        knowledge
+    }
+
+    /// Takes in a condition that every valid input meets. If this returns true, it is one of the premises.
     pub fn learn(&mut self, requirement: &Requirement) -> bool {
         let requirement = requirement.map(&mut |dim| self.current(dim));
-        let shown = requirement.message.iter().filter_map(|fragment| match fragment {
-            onrush_ir::Fragment::Value(dim) => Some(dim),
-            onrush_ir::Fragment::Text(_) => None,
-        });
-        let guard = self.on_declared_symbols(&requirement.condition);
-        if !shown.into_iter().all(|dim| self.is_about_inputs(dim)) || guard.is_none() {
-            return false;
-        }
+        let Some(premise) = self.on_declared_symbols(&requirement) else { return false };
         let solved = self.solve(&requirement.condition);
-        if solved {
-            self.guards.extend(guard);
-            self.requirements.push(requirement);
-        }
+        self.premises.extend(solved.then_some(premise));
         solved
     }
 
@@ -113,27 +98,23 @@ impl Knowledge {
     /// Makes a condition a guard, if it is about the inputs alone.
     pub fn suppose(&mut self, condition: &Condition) -> bool {
         let condition = condition.map(&mut |dim| self.current(dim));
-        let Some(guard) = self.on_declared_symbols(&condition) else { return false };
-        self.guards.push(guard);
-        self.assumptions += 1;
+        let Some(premise) = self.on_declared_symbols(&assumption(&condition)) else { return false };
+        self.premises.push(premise);
+        self.guards = self.premises.len();
         if !self.solve(&condition) {
-            self.assumed.insert(condition);
+            self.assumed.insert(normalized(&condition), true);
         }
         true
     }
 
-    fn is_about_inputs(&self, dim: &Dim) -> bool {
-        dim.symbols().all(|symbol| self.declared.contains_key(&symbol.kind))
-    }
-
-    /// The condition without the bounds that were learned, or nothing if it mentions a variable.
-    fn on_declared_symbols(&self, condition: &Condition) -> Option<Condition> {
+    /// The requirement without the bounds that were learned, or nothing if it mentions a variable.
+    fn on_declared_symbols(&self, requirement: &Requirement) -> Option<Requirement> {
         let mut is_about_inputs = true;
-        let guard = condition.map(&mut |dim| {
-            is_about_inputs &= self.is_about_inputs(dim);
+        let premise = requirement.map(&mut |dim| {
+            is_about_inputs &= dim.symbols().all(|symbol| self.declared.contains_key(&symbol.kind));
             dim.substitute(|symbol| self.declared.get(&symbol.kind).map(Dim::from))
         });
-        is_about_inputs.then_some(guard)
+        is_about_inputs.then_some(premise)
     }
 
     /// Changes symbols so that the condition holds by itself, if there is a way.
@@ -194,8 +175,37 @@ impl Knowledge {
             *dim = replaced(dim);
         }
         self.solved.insert(symbol.kind.clone(), value.clone());
-        self.assumed = self.assumed.iter().map(|condition| condition.map(&mut |dim| replaced(dim))).collect();
+        let restated = |condition: &Condition| normalized(&condition.map(&mut |dim| replaced(dim)));
+        self.assumed = self.assumed.iter().map(|(condition, &holds)| (restated(condition), holds)).collect();
         self.is_stale = true;
+    }
+}
+
+/// An assumption, with the error for when no other variant can take over.
+fn assumption(condition: &Condition) -> Requirement {
+    fn spell(condition: &Condition) -> String {
+        let list = |parts: &[Condition], word: &str| parts.iter().map(spell).collect::<Vec<_>>().join(word);
+        match condition {
+            Condition::Equal(a, b) => format!("{a} = {b}"),
+            Condition::AtMost(a, b) => format!("{a} <= {b}"),
+            Condition::All(parts) => list(parts, " and "),
+            Condition::Any(parts) => list(parts, " or "),
+        }
+    }
+    let text = format!(
+        "the compiled model serves only inputs for which {}; for others, compile it with their sizes pinned",
+        spell(condition)
+    );
+    Requirement { condition: condition.clone(), message: vec![Fragment::Text(text)] }
+}
+
+/// One form for the ways to write a comparison.
+fn normalized(condition: &Condition) -> Condition {
+    match condition {
+        Condition::Equal(a, b) if (a - b).terms().first().is_some_and(|term| term.coefficient < 0) => equal(b - a, 0),
+        Condition::Equal(a, b) => equal(a - b, 0),
+        Condition::AtMost(a, b) => at_most(0, b - a),
+        Condition::All(_) | Condition::Any(_) => condition.clone(),
     }
 }
 

@@ -33,7 +33,7 @@ pub use control::Round;
 pub use index::Index;
 pub use knowledge::Knowledge;
 use onrush_ir::{DType, Dim, Graph, Op, Scalar, Symbol, Type, Value, Weight};
-pub use require::{Piece, all, any, at_most, below, equal, fill_in};
+pub use require::{Piece, all, any, at_most, below, equal, fill_in, negated};
 use scope::Scope;
 pub use scope::ScopeId;
 pub use tensor::Tensor;
@@ -68,11 +68,8 @@ pub struct Place {
 
 impl Builder {
     pub fn new(knowledge: Knowledge) -> Builder {
-        let mut main = Scope::default();
-        knowledge.requirements().iter().for_each(|requirement| main.graph.require(requirement.clone()));
-        main.catch_up();
         Builder {
-            scopes: RefCell::new(vec![main]),
+            scopes: RefCell::new(vec![Scope::default()]),
             current: Cell::new(ScopeId::MAIN),
             knowledge: RefCell::new(knowledge),
             place: RefCell::default(),

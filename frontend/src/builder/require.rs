@@ -38,6 +38,15 @@ pub fn any(parts: impl IntoIterator<Item = Condition>) -> Condition {
     Condition::Any(parts.into_iter().collect())
 }
 
+pub fn negated(condition: &Condition) -> Condition {
+    match condition {
+        Condition::Equal(a, b) => any([below(a, b), below(b, a)]),
+        Condition::AtMost(a, b) => below(b, a),
+        Condition::All(parts) => any(parts.iter().map(negated)),
+        Condition::Any(parts) => all(parts.iter().map(negated)),
+    }
+}
+
 type Message = Vec<Fragment<Dim>>;
 
 /// Something that a message of `require!` can show.
@@ -103,7 +112,7 @@ pub fn fill_in(template: &str, pieces: &[&dyn Piece]) -> Message {
 }
 
 /// The condition without the parts that are settled and decide nothing.
-fn simplified(condition: Condition) -> Condition {
+pub(super) fn simplified(condition: Condition) -> Condition {
     let open = |parts: Vec<Condition>, neutral: bool, join: fn(Vec<Condition>) -> Condition| {
         let parts = parts.into_iter().map(simplified).filter(|part| decide(part) != Some(neutral));
         <[Condition; 1]>::try_from(parts.collect::<Vec<_>>()).map_or_else(join, |[only]| only)
@@ -119,8 +128,7 @@ impl Builder {
     /// See `require!`.
     pub fn require(&self, condition: Condition, message: impl FnOnce() -> Message) {
         let condition = simplified(condition);
-        let settled = self.knowledge.borrow().decide(&condition);
-        match settled {
+        match self.decide(&condition) {
             Some(true) => {}
             Some(false) => {
                 let pieces = message().into_iter().map(|fragment| match fragment {
@@ -140,9 +148,13 @@ impl Builder {
         }
     }
 
-    /// Whether a condition is certain to hold in this variant.
+    /// The truth of a condition, if it is certain in this variant.
+    pub fn decide(&self, condition: &Condition) -> Option<bool> {
+        self.knowledge.borrow().decide(condition)
+    }
+
     pub fn proves(&self, condition: &Condition) -> bool {
-        self.knowledge.borrow().decide(condition) == Some(true)
+        self.decide(condition) == Some(true)
     }
 
     /// Whether the caller may rely on a condition that is true of nearly all real inputs. The fast variant makes it a
@@ -152,11 +164,19 @@ impl Builder {
     }
 
     /// The truth of a condition on which a rank depends.
+    ///
+    /// If the sizes of the inputs decide it, this fails, and the importer builds a variant for each answer. If a size
+    /// that data decides must hit one value exactly, it is required not to.
     pub fn settle(&self, condition: &Condition) -> Result<bool> {
-        self.knowledge
-            .borrow_mut()
-            .settle(condition)
-            .ok_or_else(|| unsupported!("the rank of its result depends on a size that is known only at run time"))
+        if let Some(holds) = self.decide(condition) {
+            return Ok(holds);
+        }
+        let is_coincidence = matches!(condition, Condition::Equal(a, b) if (a - b).range().max > 1);
+        if !self.knowledge.borrow_mut().ask(condition) && is_coincidence {
+            require!(self, negated(condition), "its result has another rank for this data, which is not supported");
+            return Ok(false);
+        }
+        Err(unsupported!("the rank of its result is known only at run time; pinning sizes with --dim may fix it"))
     }
 
     /// The dim that stands for a size of an input in this variant.

@@ -79,6 +79,13 @@ impl<'a> Item<'a> {
         }
     }
 
+    /// What an optional holds, which must be there. Any other item is its own content.
+    pub fn content(self) -> Result<Item<'a>> {
+        let Item::Optional(present, content) = self else { return Ok(self) };
+        present.require_all("the optional is empty");
+        content.map(|content| *content).ok_or_else(|| invalid!("the optional is empty"))
+    }
+
     pub fn layout(&self) -> Layout {
         match self {
             Item::Tensor(tensor) => Layout::Tensor(tensor.dtype(), tensor.rank()),
@@ -114,6 +121,13 @@ fn shared_sizes(a: &[Option<Dim>], b: &[Option<Dim>]) -> Vec<Option<Dim>> {
 }
 
 impl<'a> Sequence<'a> {
+    pub fn dtype(&self) -> DType {
+        match self {
+            Sequence::List(dtype, _) => *dtype,
+            Sequence::Packed(packed) => packed.elements.dtype(),
+        }
+    }
+
     pub fn length(&self) -> Dim {
         match self {
             Sequence::List(_, list) => Dim::new(list.len() as i64),

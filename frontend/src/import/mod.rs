@@ -3,6 +3,9 @@
 //! The general variant knows only what holds for every valid input. The fast variant starts from that, and assumes what
 //! holds for nearly all: that dynamic sizes which meet in a broadcast or share a name are equal, that slices stay in
 //! bounds, and that no default input is overridden. It is left out if there was nothing to assume.
+//!
+//! Where a rank depends on the size of an input, as it does after an exported `squeeze()`, there is such a pair for each
+//! answer.
 
 mod attribute;
 mod interface;
@@ -15,7 +18,7 @@ mod walk;
 use interface::Interface;
 pub use item::{Item, Layout, Packed, Sequence};
 pub use node::{Node, Outputs, Subgraph};
-use onrush_ir::{Condition, Fragment, Graph, Model, ModelInfo, Requirement, Variant};
+use onrush_ir::{Graph, Model, ModelInfo, Variant};
 use survey::Library;
 pub use survey::unsupported_operators;
 use walk::Names;
@@ -28,15 +31,16 @@ use crate::file::proto::ModelProto;
 
 /// How often a variant is built before what it learns is no longer solved. Real models need two or three.
 const MAX_PASSES: usize = 6;
+/// How many questions about the sizes of the inputs may lead to one variant.
+const MAX_FORKS: usize = 3;
 
 pub fn import(file: &ModelFile, options: &Options) -> Result<Model> {
     let library = Library::of(file)?;
     let importer = Importer { interface: Interface::of(file, options)?, library };
-    let builds = importer.variants()?;
-    let (last, others) = builds.split_last().expect("there is a variant");
-    let mut variants: Vec<Variant> = others.iter().map(Build::guarded).collect();
-    variants.push(last.unguarded());
-    let outputs = last.outputs.clone();
+    let builds = importer.variants(Knowledge::default(), 0)?;
+    let outputs = builds[0].outputs.clone();
+    let last = builds.len() - 1;
+    let variants = builds.into_iter().enumerate().map(|(at, build)| build.into_variant(at == last)).collect();
     Ok(Model { info: model_info(&file.proto), inputs: importer.interface.into_ports(), outputs, variants })
 }
 
@@ -66,37 +70,46 @@ struct Build {
 }
 
 impl Importer<'_> {
-    /// In the order in which they are tried at run time.
-    fn variants(&self) -> Result<Vec<Build>> {
-        let general = match self.settle(Knowledge::default(), false) {
-            Ok(general) => general,
-            // Such a model is still of use for the inputs that the fast variant takes.
-            Err(Error::Unsupported(_) | Error::NeedsConstants { .. }) => {
-                return Ok(vec![self.fast(&Knowledge::default())?]);
+    /// The variants for the inputs that `start` describes, in the order in which they are tried at run time.
+    fn variants(&self, start: Knowledge, forks: usize) -> Result<Vec<Build>> {
+        let (general, knowledge) = self.settle(start.clone(), false);
+        let error = match general {
+            Ok(general) => {
+                let guards = |build: &Build| build.knowledge.premises().0.len();
+                let fast =
+                    self.fast(knowledge).ok().filter(|fast| guards(fast) > guards(&general) && fast.fits(&general));
+                return Ok(fast.into_iter().chain([general]).collect());
             }
+            Err(error @ (Error::Unsupported(_) | Error::NeedsConstants { .. })) => error,
             Err(error) => return Err(error),
         };
-        Ok(match self.fast(&general.knowledge) {
-            Ok(fast) if fast.knowledge.assumptions() > 0 && fast.fits(&general) => vec![fast, general],
-            _ => vec![general],
-        })
+        let Some(question) = knowledge.question.as_ref().filter(|_| forks < MAX_FORKS) else {
+            // The model is still of use if it compiles for the inputs that the fast variant takes.
+            return self.fast(start).map(|fast| vec![fast]).map_err(|_| error);
+        };
+        match [false, true].map(|holds| self.variants(knowledge.given(question, holds), forks + 1)) {
+            [Ok(usual), Ok(special)] if special[0].fits(&usual[0]) => Ok(special.into_iter().chain(usual).collect()),
+            [Ok(only), _] | [_, Ok(only)] => Ok(only),
+            [Err(Error::Invalid(_)), Err(error)] | [Err(error), _] => Err(error),
+        }
     }
 
-    fn fast(&self, start: &Knowledge) -> Result<Build> {
-        let mut knowledge = start.guarded();
+    fn fast(&self, mut knowledge: Knowledge) -> Result<Build> {
         knowledge.speculates = true;
-        let attempt = self.settle(knowledge.clone(), self.interface.repeats_a_name());
-        // Exporters reuse names for sizes that cannot be equal.
-        attempt
-            .or_else(|error| if self.interface.repeats_a_name() { self.settle(knowledge, false) } else { Err(error) })
+        let has_names = self.interface.repeats_a_name();
+        match self.settle(knowledge.clone(), has_names).0 {
+            // Exporters reuse names for sizes that cannot be equal.
+            Err(_) if has_names => self.settle(knowledge, false).0,
+            result => result,
+        }
     }
 
     /// Builds the graph until that teaches nothing new about the inputs.
-    fn settle(&self, mut knowledge: Knowledge, trusts_names: bool) -> Result<Build> {
+    fn settle(&self, mut knowledge: Knowledge, trusts_names: bool) -> (Result<Build>, Knowledge) {
         let mut passes = 0;
         loop {
             passes += 1;
-            (knowledge.is_stale, knowledge.is_frozen) = (false, passes == MAX_PASSES);
+            (knowledge.is_stale, knowledge.is_frozen, knowledge.question) = (false, passes == MAX_PASSES, None);
             let builder = Builder::new(knowledge);
             let built = self.build(&builder);
             // What the graph does with sizes is better evidence than their names, so it is heard first.
@@ -105,7 +118,10 @@ impl Importer<'_> {
             }
             knowledge = builder.into_knowledge();
             if !knowledge.is_stale {
-                return built.map(|(graph, outputs)| Build { graph, outputs, knowledge });
+                return (
+                    built.map(|(graph, outputs)| Build { graph, outputs, knowledge: knowledge.clone() }),
+                    knowledge,
+                );
             }
         }
     }
@@ -128,37 +144,15 @@ impl Build {
         self.outputs == other.outputs && kinds(&self.graph) == kinds(&other.graph)
     }
 
-    fn guarded(&self) -> Variant {
-        Variant { guards: self.knowledge.guards().to_vec(), graph: self.graph.clone() }
-    }
-
-    /// The variant as the last, which refuses the inputs that it cannot serve.
-    fn unguarded(&self) -> Variant {
-        if !self.knowledge.speculates {
-            return Variant { guards: vec![], graph: self.graph.clone() };
-        }
-        let mut is_first = true;
+    /// The last variant has no guards, and refuses the inputs that it cannot serve.
+    fn into_variant(self, is_last: bool) -> Variant {
+        let (assumed, required) = self.knowledge.premises();
+        let (guards, checked) = if is_last { (&[][..], assumed) } else { (assumed, &[][..]) };
+        let mut checks = checked.iter().chain(required);
         let graph = self.graph.rebuild(|graph, _, _| {
-            if std::mem::take(&mut is_first) {
-                self.knowledge.guards().iter().for_each(|guard| graph.require(refusal(guard)));
-            }
+            checks.by_ref().for_each(|check| graph.require(check.clone()));
             None
         });
-        Variant { guards: vec![], graph }
-    }
-}
-
-fn refusal(guard: &Condition) -> Requirement {
-    let text = format!("this model can be compiled only for inputs where {}, which these are not", spell(guard));
-    Requirement { condition: guard.clone(), message: vec![Fragment::Text(text)] }
-}
-
-fn spell(condition: &Condition) -> String {
-    let list = |parts: &[Condition], word: &str| parts.iter().map(spell).collect::<Vec<_>>().join(word);
-    match condition {
-        Condition::Equal(a, b) => format!("{a} = {b}"),
-        Condition::AtMost(a, b) => format!("{a} <= {b}"),
-        Condition::All(parts) => list(parts, " and "),
-        Condition::Any(parts) => list(parts, " or "),
+        Variant { guards: guards.iter().map(|guard| guard.condition.clone()).collect(), graph }
     }
 }

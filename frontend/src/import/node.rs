@@ -1,13 +1,14 @@
 //! What an operator's function is given, and what it may return.
 
 use itertools::Itertools;
-use onrush_ir::{Dim, Scalar};
+use onrush_ir::{DType, Dim, Scalar};
 
 use super::walk::Names;
 use super::{Item, Sequence};
 use crate::builder::{Builder, Tensor};
 use crate::error::{Error, Quoted, Result};
-use crate::file::proto::{GraphProto, NodeProto};
+use crate::file::dtype;
+use crate::file::proto::{GraphProto, NodeProto, ValueInfoProto};
 
 /// An ONNX node whose inputs are imported. Errors need not name it, since the caller adds that.
 #[derive(Clone, Copy)]
@@ -120,6 +121,17 @@ pub struct Subgraph<'a> {
 impl<'a> Subgraph<'a> {
     pub fn output_count(self) -> usize {
         self.proto.output.len()
+    }
+
+    /// The rank that the graph declares for an input, or 0.
+    pub fn declared_rank(self, position: usize) -> usize {
+        let shape = || self.proto.input.get(position)?.r#type.as_ref()?.tensor.as_ref()?.shape.as_ref();
+        shape().map_or(0, |shape| shape.dim.len())
+    }
+
+    pub fn declared_output_types(self) -> Result<Vec<DType>> {
+        let code = |output: &ValueInfoProto| Some(output.r#type.as_ref()?.tensor.as_ref()?.elem_type);
+        self.proto.output.iter().map(|output| dtype(code(output).unwrap_or(0).into())).collect()
     }
 
     /// Imports the graph on these inputs, into the region that is being built.

@@ -28,12 +28,16 @@ fn apply<'a, T: Into<Outputs<'a>>>(
 mod activation;
 mod arithmetic;
 mod cast;
+mod control;
 mod conv;
 mod gather;
 mod generate;
 mod linear;
 mod normalize;
+mod pack;
 mod reduce;
+mod search;
+mod sequence;
 mod shape;
 mod slice;
 mod window;
@@ -42,12 +46,16 @@ const FAMILIES: &[&[(&str, Operator)]] = &[
     activation::OPERATORS,
     arithmetic::OPERATORS,
     cast::OPERATORS,
+    control::OPERATORS,
     conv::OPERATORS,
     gather::OPERATORS,
     generate::OPERATORS,
     linear::OPERATORS,
     normalize::OPERATORS,
+    pack::OPERATORS,
     reduce::OPERATORS,
+    search::OPERATORS,
+    sequence::OPERATORS,
     shape::OPERATORS,
     slice::OPERATORS,
 ];
