@@ -95,7 +95,7 @@ pub enum Op {
         groups: usize,
         axes: Vec<WindowAxis>,
     },
-    /// `softmax(scores) . v` along the keys, in `F32`, where `scores = select(keep, scale * q . k + bias, fill)`.
+    /// `softmax(scores) . v` along the keys, in `F32`, where `scores = select(keep, scale * q . k, fill) + bias`.
     /// The operands are q `[batch.., m, d]`, k `[batch.., n, d]` and v `[batch.., n, e]`, then the bias and the `Bool`
     /// `keep`, each `[batch.., m, n]`, if there are any.
     Attention(Attention),
@@ -134,7 +134,7 @@ pub struct WindowAxis {
 pub struct Attention {
     pub scale: Scalar,
     pub has_bias: bool,
-    /// The score of a key that is not kept. There is a `keep` operand if and only if this is set.
+    /// Stands in for the product of a key that is not kept. There is a `keep` operand exactly if this is set.
     pub fill: Option<Scalar>,
     /// Whether weights that the softmax makes NaN, as it does for a row of minus infinity, are replaced by 0.
     pub zero_nan: bool,

@@ -108,7 +108,7 @@ pub(super) fn attend(options: &Attention, operands: &[Tensor], shape: &[usize]) 
             let bias = if options.has_bias { operands[3].get(query * keys + key).to_f64() } else { 0.0 };
             let dropped = options.fill.filter(|_| operands[operands.len() - 1].get(query * keys + key).bits() == 0);
             // Scores are rounded, because a mask relies on a large bias to swallow the product.
-            dropped.map_or(f64::from((options.scale.to_f64() * dot + bias) as f32), Scalar::to_f64)
+            f64::from((dropped.map_or(options.scale.to_f64() * dot, Scalar::to_f64) + bias) as f32)
         };
         let scores: Vec<f64> = (0..keys).map(score).collect();
         let greatest = scores.iter().copied().fold(f64::NEG_INFINITY, f64::max);

@@ -124,6 +124,11 @@ impl Weight {
         self.0.complexity
     }
 
+    /// Whether this is stored data that compares equal to any other with the same elements and shape.
+    pub fn is_known_by_contents(&self) -> bool {
+        matches!(&self.0.source, Source::Data(data) if data.bytes().len() <= SMALL_BYTES)
+    }
+
     pub fn reshape(&self, shape: &[usize]) -> Weight {
         assert_eq!(element_count(shape), self.len(), "reshaping {:?} to {shape:?}", self.shape());
         Weight(Arc::new(Inner { shape: shape.to_vec(), ..Inner::clone(&self.0) }))

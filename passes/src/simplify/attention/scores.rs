@@ -1,0 +1,142 @@
+//! Matches what is done to a product on its way to a softmax, and brings it into the form that attention has.
+
+use onrush_ir::{Binary, DType, Dim, Graph, Op, Scalar, ScalarOp, Unary, Value};
+
+use super::Matcher;
+
+/// Bounds the search, which tries both operands of each sum.
+pub(super) const MOST_STEPS: usize = 8;
+
+pub(super) struct Scores {
+    pub product: Value,
+    /// In the order in which they are applied.
+    steps: Vec<Step>,
+}
+
+#[derive(Clone, Copy)]
+enum Step {
+    Scale(f64),
+    /// Adds a mask times a sign.
+    Add(Value, f64),
+    /// Puts `fill` where `condition` is `drops`.
+    Select {
+        condition: Value,
+        drops: bool,
+        fill: f64,
+    },
+}
+
+/// `select(keep, scale * product, fill) + bias`.
+pub(super) struct NormalForm {
+    pub scale: f64,
+    pub keep: Option<(Value, f64)>,
+    pub bias: Option<Value>,
+}
+
+impl Matcher<'_> {
+    pub fn scores(&mut self, value: Value, fuel: usize) -> Option<Scores> {
+        let value = self.source(value);
+        let node = &self.old[value];
+        if node.op == Op::Contract {
+            // A constant is packed for a plain product. That is a layer with a softmax after it, and no attention.
+            let is_attention = node.ty.dtype == DType::F32 && self.old.as_constant(node.operands[1]).is_none();
+            return is_attention.then_some(Scores { product: value, steps: vec![] });
+        }
+        let selects = |condition, drops, fill| Some(Step::Select { condition, drops, fill: self.number(fill)? });
+        let readings = match (&node.op, &node.operands[..]) {
+            (Op::Map(ScalarOp::Binary(Binary::Add)), &[a, b]) => {
+                vec![(a, Some(Step::Add(b, 1.0))), (b, Some(Step::Add(a, 1.0)))]
+            }
+            (Op::Map(ScalarOp::Binary(Binary::Sub)), &[a, b]) => vec![(a, Some(Step::Add(b, -1.0)))],
+            (Op::Map(ScalarOp::Select), &[c, a, b]) => vec![(a, selects(c, false, b)), (b, selects(c, true, a))],
+            _ => self.scaling(value).map(|(x, scale)| (x, Some(Step::Scale(scale)))).into_iter().collect(),
+        };
+        readings.into_iter().find_map(|(inner, step)| {
+            let step = step.filter(|_| self.old.shape(inner) == node.ty.shape)?;
+            let mut scores = self.scores(inner, fuel.checked_sub(1)?)?;
+            scores.steps.push(step);
+            Some(scores)
+        })
+    }
+
+    /// The operand and the factor, if a value is a tensor times a constant of moderate size.
+    fn scaling(&self, value: Value) -> Option<(Value, f64)> {
+        let node = &self.old[value];
+        let (x, scale) = match (&node.op, &node.operands[..]) {
+            (Op::Map(ScalarOp::Binary(Binary::Mul)), &[a, b]) => {
+                self.number(b).map(|b| (a, b)).or(self.number(a).map(|a| (b, a)))?
+            }
+            (Op::Map(ScalarOp::Binary(Binary::Div)), &[a, b]) => (a, 1.0 / self.number(b)?),
+            _ => return None,
+        };
+        (self.old[x].ty == node.ty && (1e-9..1e9).contains(&scale.abs())).then_some((x, scale))
+    }
+
+    /// An operand of the product as a new value and a factor. A scale may lie beneath views.
+    pub fn unscaled(&self, graph: &mut Graph, new: &[Value], mut value: Value) -> (Value, f64) {
+        let (mut views, mut factor) = (vec![], 1.0);
+        for _ in 0..MOST_STEPS {
+            let node = &self.old[value];
+            match self.scaling(value).filter(|_| self.users.only(value).is_some()) {
+                Some((x, scale)) => (value, factor) = (x, factor * scale),
+                None if node.op.is_view() => {
+                    views.push(node);
+                    value = node.operands[0];
+                }
+                None => break,
+            }
+        }
+        (
+            views.iter().rev().fold(new[value.index()], |x, view| graph.add(view.op.clone(), &[x], view.ty.clone())),
+            factor,
+        )
+    }
+}
+
+impl Scores {
+    pub fn masks(&self) -> impl Iterator<Item = Value> {
+        self.steps.iter().filter_map(|step| match *step {
+            Step::Scale(_) => None,
+            Step::Add(mask, _) | Step::Select { condition: mask, .. } => Some(mask),
+        })
+    }
+
+    /// Builds the masks, in the shape `frame`. There is no such form for selections with different fills.
+    pub fn normal_form(&self, graph: &mut Graph, new: &[Value], frame: &[Dim]) -> Option<NormalForm> {
+        let framed = |graph: &mut Graph, mask: Value| match new[mask.index()] {
+            mask if graph.rank(mask) == 0 => graph.broadcast(mask, frame),
+            mask => graph.reshape(mask, frame),
+        };
+        let times = |graph: &mut Graph, x: Value, factor: f64| {
+            let constant = graph.constant(Scalar::float(DType::F32, factor));
+            if factor == 1.0 { x } else { graph.binary(Binary::Mul, x, constant) }
+        };
+        let mut form = NormalForm { scale: 1.0, keep: None, bias: None };
+        for &step in &self.steps {
+            match step {
+                Step::Scale(scale) => {
+                    form.scale *= scale;
+                    form.keep = form.keep.map(|(keep, fill)| (keep, fill * scale));
+                    form.bias = form.bias.map(|bias| times(graph, bias, scale));
+                }
+                Step::Add(mask, sign) => {
+                    let mask = framed(graph, mask);
+                    let mask = times(graph, mask, sign);
+                    form.bias = Some(form.bias.map_or(mask, |bias| graph.binary(Binary::Add, bias, mask)));
+                }
+                Step::Select { condition, drops, fill } => {
+                    let condition = framed(graph, condition);
+                    let keep = if drops { graph.unary(Unary::Not, condition) } else { condition };
+                    let zero = graph.constant(Scalar::zero(DType::F32));
+                    form.bias = form.bias.map(|bias| graph.select(keep, bias, zero));
+                    form.keep = Some(match form.keep {
+                        None => (keep, fill),
+                        Some((earlier, same)) if same == fill => (graph.binary(Binary::And, earlier, keep), fill),
+                        Some(_) => return None,
+                    });
+                }
+            }
+        }
+        Some(form)
+    }
+}
