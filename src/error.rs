@@ -29,6 +29,12 @@ pub enum Error {
     Internal(String),
 }
 
+impl From<onrush_backends::Error> for Error {
+    fn from(error: onrush_backends::Error) -> Self {
+        Self::Internal(error.to_string())
+    }
+}
+
 impl Error {
     pub(crate) fn io(path: &Path) -> impl FnOnce(io::Error) -> Self {
         move |cause| Self::Io { path: path.to_owned(), cause }

@@ -6,7 +6,11 @@ mod cache;
 mod error;
 mod options;
 mod output;
+#[doc(hidden)]
+pub mod pipeline;
 mod report;
+mod source;
+mod text;
 
 use std::path::Path;
 
@@ -16,13 +20,7 @@ pub use onrush_ir::Target;
 pub use onrush_runtime as runtime;
 pub use options::{Options, Pass, Progress, Stage};
 pub use report::Report;
-
-/// Where an ONNX model is.
-#[derive(Clone, Copy)]
-enum Source<'a> {
-    File(&'a Path),
-    Bytes(&'a [u8]),
-}
+use source::Source;
 
 /// Compiles an ONNX model to an artifact. An earlier file at `output` stays untouched unless this succeeds.
 pub fn compile(model: &Path, output: &Path, options: &Options) -> Result<Report, Error> {
@@ -31,10 +29,10 @@ pub fn compile(model: &Path, output: &Path, options: &Options) -> Result<Report,
 }
 
 /// Compiles an ONNX model as far as `stage`, and writes that stage as text files in `folder`.
-pub fn emit(_model: &Path, _stage: Stage, _folder: &Path, _options: &Options) -> Result<(), Error> {
-    Err(Error::Internal("the pipeline is not connected".into()))
+pub fn emit(model: &Path, stage: Stage, folder: &Path, options: &Options) -> Result<(), Error> {
+    text::emit(Source::File(model).import(options)?, stage, folder, options)
 }
 
-fn compile_source(_model: Source, _output: &Path, _options: &Options) -> Result<Report, Error> {
-    Err(Error::Internal("the pipeline is not connected".into()))
+fn compile_source(model: Source, output: &Path, options: &Options) -> Result<Report, Error> {
+    pipeline::compile(model.import(options)?, output, options)
 }

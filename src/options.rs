@@ -31,6 +31,14 @@ impl Default for Options {
 }
 
 impl Options {
+    pub(crate) fn runs(&self, pass: Pass) -> bool {
+        !self.disabled.contains(&pass)
+    }
+
+    pub(crate) fn report(&self, stage: &str, done: u64, total: u64) {
+        self.progress.iter().for_each(|progress| progress(stage, done, total));
+    }
+
     /// Hashes all that can change the artifact.
     pub(crate) fn hash(&self, hasher: &mut impl Hasher) {
         let Self { target, dims, disabled, strict, progress: _ } = self;

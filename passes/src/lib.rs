@@ -2,6 +2,10 @@
 
 mod estimate;
 mod fold;
+mod fusion;
+mod layout;
+mod lower;
+mod memory;
 mod quantize;
 mod share;
 mod simplify;
@@ -9,6 +13,22 @@ mod simplify;
 mod sketch;
 
 pub use fold::fold;
+pub use layout::layout;
+pub use lower::{Lowered, lower};
+pub use memory::share_slots;
+use onrush_ir::Target;
 pub use quantize::quantize;
 pub use share::share;
 pub use simplify::simplify;
+
+/// What the passes from layout on may know and do.
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub target: Target,
+    /// Whether values may lie in memory in other orders than row-major.
+    pub layout: bool,
+    /// Whether a kernel may compute more than one op and the views that lead to it.
+    pub fusion: bool,
+    /// Whether every product must be computed, even one with a factor that is known to be zero.
+    pub strict: bool,
+}

@@ -1,0 +1,157 @@
+//! The boundary to LLVM's C interface: from a module in MLIR to an object file in memory.
+
+use std::ffi::{CStr, CString, c_char};
+use std::ptr::null_mut;
+use std::sync::Once;
+
+use llvm_sys::core::*;
+use llvm_sys::error::{LLVMDisposeErrorMessage, LLVMGetErrorMessage};
+use llvm_sys::prelude::{LLVMContextRef, LLVMModuleRef};
+use llvm_sys::target::*;
+use llvm_sys::target_machine::*;
+use llvm_sys::transforms::pass_builder::*;
+use onrush_ir::{Architecture, Target};
+
+use crate::Error;
+use crate::mlir::Session;
+
+/// Schedules have done the vectorising, unrolling and hoisting, so LLVM only tidies up before it selects instructions.
+const PIPELINE: &CStr = c"function(early-cse,instcombine<no-verify-fixpoint>,simplifycfg,loop(loop-rotate),early-cse,simplifycfg),globaldce";
+
+/// LLVM's code generator for one target.
+pub struct Machine(LLVMTargetMachineRef);
+
+/// An LLVM module, with a context of its own.
+pub struct Module {
+    context: LLVMContextRef,
+    module: LLVMModuleRef,
+}
+
+impl Machine {
+    pub fn new(target: &Target) -> Result<Machine, Error> {
+        static INITIALIZE: Once = Once::new();
+        // SAFETY: these only register LLVM's targets, and run once.
+        INITIALIZE.call_once(|| unsafe {
+            LLVMInitializeX86TargetInfo();
+            LLVMInitializeX86Target();
+            LLVMInitializeX86TargetMC();
+            LLVMInitializeX86AsmPrinter();
+            LLVMInitializeAArch64TargetInfo();
+            LLVMInitializeAArch64Target();
+            LLVMInitializeAArch64TargetMC();
+            LLVMInitializeAArch64AsmPrinter();
+        });
+        // The levels of x86-64 bring tuning that suits them, and no feature that the target lacks.
+        let (triple, cpu) = match target.architecture {
+            Architecture::X86_64 if target.has("avx512vl") => (c"x86_64-unknown-linux-gnu", c"x86-64-v4"),
+            Architecture::X86_64 if target.has("avx2") => (c"x86_64-unknown-linux-gnu", c"x86-64-v3"),
+            Architecture::X86_64 => (c"x86_64-unknown-linux-gnu", c"x86-64-v2"),
+            Architecture::Aarch64 => (c"aarch64-unknown-linux-gnu", c"generic"),
+        };
+        let extensions = ["avx512vnni", "avxvnni", "dotprod"].into_iter().filter(|feature| target.has(feature));
+        let features = CString::new(extensions.map(|feature| format!("+{feature}")).collect::<Vec<_>>().join(","));
+        let features = features.expect("features have no NUL");
+
+        let (mut found, mut message) = (null_mut(), null_mut());
+        // SAFETY: the strings end in NUL, and the target is used only if it was found.
+        unsafe {
+            if LLVMGetTargetFromTriple(triple.as_ptr(), &mut found, &mut message) != 0 {
+                return Err(Error(take_message(message)));
+            }
+            let (level, model) = (LLVMCodeGenOptLevel::LLVMCodeGenLevelDefault, LLVMCodeModel::LLVMCodeModelSmall);
+            let (cpu, features) = (cpu.as_ptr(), features.as_ptr());
+            Ok(Machine(LLVMCreateTargetMachine(
+                found,
+                triple.as_ptr(),
+                cpu,
+                features,
+                level,
+                LLVMRelocMode::LLVMRelocPIC,
+                model,
+            )))
+        }
+    }
+
+    pub fn optimize(&self, session: &Session, mut source: melior::ir::Module) -> Result<Module, Error> {
+        session.lower_to_llvm(&mut source)?;
+        // SAFETY: each handle is made here and disposed of once, and the module is used only if it was made.
+        unsafe {
+            let mut result = Module { context: LLVMContextCreate(), module: null_mut() };
+            result.module = session.reporting(|| {
+                let module =
+                    mlir_sys::mlirTranslateModuleToLLVMIR(source.as_operation().to_raw(), result.context.cast());
+                (!module.is_null()).then_some(module.cast())
+            })?;
+            let (layout, triple) = (LLVMCreateTargetDataLayout(self.0), LLVMGetTargetMachineTriple(self.0));
+            LLVMSetModuleDataLayout(result.module, layout);
+            LLVMSetTarget(result.module, triple);
+            LLVMDisposeTargetData(layout);
+            LLVMDisposeMessage(triple);
+
+            let options = LLVMCreatePassBuilderOptions();
+            let error = LLVMRunPasses(result.module, PIPELINE.as_ptr(), self.0, options);
+            LLVMDisposePassBuilderOptions(options);
+            if error.is_null() {
+                return Ok(result);
+            }
+            let message = LLVMGetErrorMessage(error);
+            let text = CStr::from_ptr(message).to_string_lossy().into_owned();
+            LLVMDisposeErrorMessage(message);
+            Err(Error(text))
+        }
+    }
+
+    pub fn object(&self, module: &Module) -> Result<Vec<u8>, Error> {
+        self.emit(module, LLVMCodeGenFileType::LLVMObjectFile)
+    }
+
+    pub fn assembly(&self, module: &Module) -> Result<String, Error> {
+        Ok(String::from_utf8_lossy(&self.emit(module, LLVMCodeGenFileType::LLVMAssemblyFile)?).into_owned())
+    }
+
+    fn emit(&self, module: &Module, kind: LLVMCodeGenFileType) -> Result<Vec<u8>, Error> {
+        let (mut message, mut buffer) = (null_mut(), null_mut());
+        // SAFETY: the machine and the module are live, and the buffer is read only if it was made, before it is freed.
+        unsafe {
+            if LLVMTargetMachineEmitToMemoryBuffer(self.0, module.module, kind, &mut message, &mut buffer) != 0 {
+                return Err(Error(take_message(message)));
+            }
+            let bytes =
+                std::slice::from_raw_parts(LLVMGetBufferStart(buffer).cast(), LLVMGetBufferSize(buffer)).to_vec();
+            LLVMDisposeMemoryBuffer(buffer);
+            Ok(bytes)
+        }
+    }
+}
+
+impl Drop for Machine {
+    fn drop(&mut self) {
+        // SAFETY: this owns the machine.
+        unsafe { LLVMDisposeTargetMachine(self.0) }
+    }
+}
+
+impl Module {
+    pub fn text(&self) -> String {
+        // SAFETY: the module is live, and the message is LLVM's.
+        unsafe { take_message(LLVMPrintModuleToString(self.module)) }
+    }
+}
+
+impl Drop for Module {
+    fn drop(&mut self) {
+        // SAFETY: this owns the context, which frees the modules in it.
+        unsafe { LLVMContextDispose(self.context) }
+    }
+}
+
+/// # Safety
+/// `message` must be a string from LLVM that nothing else frees.
+unsafe fn take_message(message: *mut c_char) -> String {
+    // SAFETY: the caller's promise.
+    unsafe {
+        let text = CStr::from_ptr(message).to_string_lossy().into_owned();
+        LLVMDisposeMessage(message);
+        text
+    }
+}

@@ -1,0 +1,286 @@
+//! The schedule for matrix products and convolutions.
+//!
+//! ```text
+//! for each batch, block of rows, and panel of columns     the grid of tiles, down to register tiles
+//!     for each block of the depth                         so that the part of the panel stays in the L2 cache
+//!         for each register tile of rows
+//!             sum over the block, prefetching the next
+//!             after the last block, run the epilogue
+//! ```
+//!
+//! The left operand is read where it lies, through a pointer for each row. A convolution moves the pointers from tap
+//! to tap, and points those in the padding at zeros, so there is no im2col buffer.
+
+mod lhs;
+mod rhs;
+
+use std::ops::Range;
+
+use lhs::Lhs;
+use onrush_ir::kernel::{Kernel, Product, Rhs, iterations};
+use onrush_ir::{DType, Dim, Target};
+
+use super::Schedule;
+use super::register_tile::{RegisterTile, Steps, known_multiple};
+use super::tiles::{Call, Part, Scratch, Stretch};
+use crate::element::{Run, Runs, Scope};
+use crate::mlir::Value;
+
+/// The most rows that go through one panel before the next. More would save little on reading weights, and would push
+/// the rows themselves out of the cache.
+const BLOCK_ROWS: usize = 256;
+
+const CACHE_LINE: usize = 64;
+
+pub struct ProductSchedule<'k> {
+    product: &'k Product,
+    registers: RegisterTile,
+    lhs: Lhs,
+    /// The loops of the sum, counted in steps. The first goes in chunks, if the panel is too deep for the cache.
+    steps: Vec<Dim>,
+    chunk: Option<i64>,
+    rows: Dim,
+    blocks: Dim,
+    /// Register tiles in a block of rows.
+    block_tiles: Dim,
+    scratch: Scratch,
+    /// Sums between blocks of the depth, and on their way to the epilogue.
+    sums: Part,
+    /// A block of a panel that is packed at run time, and a square of vectors to transpose it in.
+    panel: Part,
+    square: Part,
+}
+
+/// Some rows of one panel, for one block of the depth.
+struct Pass<'f, 'b> {
+    scope: Scope<'f, 'b>,
+    rows: Range<Value<'b>>,
+    /// The first row of the block that the rows are in.
+    block_start: Value<'b>,
+    column: Value<'b>,
+    /// A range of the first loop of the sum.
+    depth: Range<Value<'b>>,
+    /// Where step 0 of the panel would be.
+    panel: Value<'b>,
+}
+
+impl<'k> ProductSchedule<'k> {
+    pub fn new(kernel: &Kernel, product: &'k Product, target: &Target) -> Self {
+        let tile = product.tile;
+        let is_bytes = matches!(kernel.exprs.dtype(product.lhs), DType::I8 | DType::U8);
+        let dtype = if is_bytes { DType::I32 } else { kernel.exprs.dtype(product.lhs) };
+        let registers = RegisterTile::new(tile, dtype, target);
+        let rhs_dtype = match product.rhs {
+            Rhs::Packed(buffer) => kernel.reads[buffer],
+            Rhs::Computed(rhs) => kernel.exprs.dtype(rhs),
+        };
+
+        let mut scratch = Scratch::new();
+        let (lhs, most_tiles) = Lhs::new(kernel, product, target, BLOCK_ROWS / tile.rows, &mut scratch);
+        let rows = iterations(&product.rows);
+        let row_tiles = rows.ceil_div(tile.rows as i64);
+        let blocks = row_tiles.ceil_div(most_tiles as i64);
+        let block_tiles = row_tiles.ceil_div(blocks.max(1));
+
+        let steps = lhs.steps(product);
+        let inner: Dim = steps[1..].iter().product();
+        let fitting = (target.l2_bytes / 4 / (registers.step_size() * rhs_dtype.size())) as i64;
+        let most = inner.known().map_or(1, |inner| fitting / inner.max(1)).max(1);
+        let chunk = match steps[0].known() {
+            Some(all) if all <= most + most / 2 => None,
+            Some(all) if steps.len() == 1 => {
+                Some(((all as u64).div_ceil((all as u64).div_ceil(most as u64))).next_multiple_of(16) as i64)
+            }
+            _ if steps.len() == 1 => Some((most as u64).next_multiple_of(16) as i64),
+            _ => Some(most),
+        };
+
+        let sums = scratch.add(dtype, (if chunk.is_some() { most_tiles } else { 1 } * tile.rows * tile.columns) as i64);
+        let packed_steps = match product.rhs {
+            Rhs::Packed(_) => Dim::ZERO,
+            Rhs::Computed(_) => chunk.map_or(steps[0].clone(), |chunk| steps[0].min(chunk)) * inner,
+        };
+        let panel = scratch.add(rhs_dtype, packed_steps * registers.step_size() as i64);
+        let square = scratch.add(dtype, (tile.lanes * tile.lanes) as i64);
+        Self { product, registers, lhs, steps, chunk, rows, blocks, block_tiles, scratch, sums, panel, square }
+    }
+
+    fn panels(&self) -> Dim {
+        self.product.column.extent().ceil_div(self.product.tile.columns as i64)
+    }
+
+    /// Steps for each value of the first loop of the sum.
+    fn inner_steps(&self) -> Dim {
+        self.steps[1..].iter().product()
+    }
+
+    fn emit_stretch<'b>(&self, call: &Call<'_, 'b>, stretch: &Stretch<'b>) {
+        let (b, tile) = (call.scope.builder(), self.product.tile);
+        let [batch, block, panel] = stretch.outer[..] else { unreachable!("the grid has four axes") };
+        let scope = call.scope.in_iteration(&self.product.batch, batch);
+        let block_rows = scope.index(&self.block_tiles) * tile.rows;
+        let block_start = block * block_rows;
+        let clamped = |offset: Value<'b>| (block_start + offset).min(scope.index(&self.rows));
+        let rows = block_start + stretch.along.start * tile.rows..clamped(stretch.along.end * tile.rows);
+
+        b.when(stretch.is_first | panel.equals(0), || {
+            // Later panels of this call will want every row of the block.
+            let is_alone = stretch.is_last | panel.equals(scope.index(&self.panels()) - 1);
+            let wanted = is_alone.select(rows.start, block_start)..is_alone.select(rows.end, clamped(block_rows));
+            self.lhs.prepare(call, &scope, self.product, wanted, block_start);
+        });
+
+        let all = scope.index(&self.steps[0]);
+        let pass = |depth: Range<Value<'b>>| {
+            let column = panel * tile.columns;
+            let panel = self.panel(call, &scope, batch * scope.index(&self.panels()) + panel, column, depth.clone());
+            self.emit_pass(call, &Pass { scope: scope.clone(), rows: rows.clone(), block_start, column, depth, panel });
+        };
+        match self.chunk {
+            None => pass(b.int(0)..all),
+            // An empty sum still needs its epilogue.
+            Some(chunk) => {
+                b.for_each(b.int(0)..all.max(1), chunk as usize, |start| pass(start..(start + chunk).min(all)))
+            }
+        }
+    }
+
+    fn emit_pass<'b>(&self, call: &Call<'_, 'b>, pass: &Pass<'_, 'b>) {
+        let (b, tile, scope) = (call.scope.builder(), self.product.tile, &pass.scope);
+        let (is_first, is_last) = (pass.depth.start.equals(0), pass.depth.end.equals(scope.index(&self.steps[0])));
+        let is_last = if self.chunk.is_some() { is_last } else { is_first };
+        b.for_each(pass.rows.clone(), tile.rows, |first| {
+            let rows = first..(first + tile.rows).min(pass.rows.end);
+            let origin = if self.chunk.is_some() { pass.block_start } else { first };
+            let sums_of = |row: Value<'b>| call.part(&self.sums).at((row - origin) * tile.columns);
+            self.registers.cover(rows.clone(), &self.rows, |top, height| {
+                let row_of = |row: usize| sums_of(top).plus(row * tile.columns);
+                let start = match self.chunk {
+                    None => self.registers.zeros(top, height),
+                    Some(_) => {
+                        self.registers.load(height, |row| is_first.select(b.zeros(self.registers.dtype), row_of(row)))
+                    }
+                };
+                let ahead = (height == tile.rows).then(|| self.ahead(pass, first)).flatten();
+                self.registers.store(&self.sum(call, pass, top, &start, ahead), row_of);
+            });
+            b.when(is_last, || self.epilogue(pass, rows, sums_of));
+        });
+    }
+
+    /// Each register tile of a pass prefetches its share of the weights that follow the pass's own in memory: those of
+    /// the next pass, or of the next product. So weights stream in from memory while the arithmetic runs.
+    fn ahead<'b>(&self, pass: &Pass<'_, 'b>, first_row: Value<'b>) -> Option<(Value<'b>, Value<'b>)> {
+        let Rhs::Packed(_) = self.product.rhs else { return None };
+        let (b, rows, inner) = (first_row.builder(), self.product.tile.rows, pass.scope.index(&self.inner_steps()));
+        let step_bytes = self.registers.step_size() * pass.panel.dtype().size();
+        let stride = b.int(step_bytes).div_ceil((pass.rows.end - pass.rows.start) / rows).min(CACHE_LINE);
+        let (start, end) = (pass.depth.start * inner, pass.depth.end * inner);
+        let done = (first_row - pass.rows.start) / rows * (end - start);
+        Some((pass.panel.to(DType::U8).at(end * step_bytes + (done - start) * stride), stride))
+    }
+
+    /// Adds the pass's block of the depth to the sums of some rows.
+    fn sum<'b>(
+        &self,
+        call: &Call<'_, 'b>,
+        pass: &Pass<'_, 'b>,
+        top: Value<'b>,
+        sums: &[Value<'b>],
+        ahead: Option<(Value<'b>, Value<'b>)>,
+    ) -> Vec<Value<'b>> {
+        let (b, scope) = (top.builder(), &pass.scope);
+        let height = sums.len() / self.product.tile.vectors();
+        let rows = (0..height).map(|row| self.lhs.row(call, scope, self.product, top + row, pass.block_start));
+        let rows: Vec<_> = rows.collect();
+        let (innermost, outer) = self.steps.split_last().expect("a sum has a loop");
+        let run = |taps: &[Value<'b>], first_step: Value<'b>, range: Range<Value<'b>>, sums: &[Value<'b>]| {
+            let lhs: Vec<Value> = rows.iter().map(|row| row(taps)).collect();
+            let multiple = known_multiple(innermost);
+            let steps = Steps {
+                range,
+                multiple: if outer.is_empty() && self.chunk.is_some_and(|chunk| chunk % multiple != 0) {
+                    1
+                } else {
+                    multiple
+                },
+                lhs: &lhs,
+                lhs_stride: self.lhs.stride(scope, self.product),
+                rhs: pass.panel.at(first_step * self.registers.step_size()),
+                ahead: ahead.map(|(start, stride)| (start.at(first_step * stride), stride)),
+            };
+            self.registers.accumulate(sums, &steps)
+        };
+        if outer.is_empty() {
+            return run(&[], b.int(0), pass.depth.clone(), sums);
+        }
+        let extents: Vec<Value> = outer.iter().map(|extent| scope.index(extent)).collect();
+        let length = scope.index(innermost);
+        fold_taps(pass.depth.clone(), &extents[1..], &mut vec![], sums, &|taps, sums| {
+            let tap = taps.iter().zip(&extents).fold(b.int(0), |tap, (&position, &extent)| tap * extent + position);
+            run(taps, tap * length, b.int(0)..length, sums)
+        })
+    }
+
+    fn epilogue<'b>(&self, pass: &Pass<'_, 'b>, rows: Range<Value<'b>>, sums_of: impl Fn(Value<'b>) -> Value<'b>) {
+        let (b, Product { tile, column, .. }) = (pass.scope.builder(), self.product);
+        let end = pass.scope.extent(column);
+        let for_rows = |columns: &dyn Fn(&dyn Fn(Run<'b>, Value<'b>))| {
+            b.for_each(rows.clone(), 1, |row| {
+                let scope = pass.scope.in_iteration(&self.product.rows, row);
+                columns(&|run, offset| {
+                    scope.across(column, run).with_result(sums_of(row).at(offset).load(tile.lanes)).store()
+                });
+            });
+        };
+        let whole = || {
+            let first = pass.column.pinned();
+            let runs: Vec<_> = (0..tile.columns).step_by(tile.lanes).map(|offset| (first + offset, offset)).collect();
+            for_rows(&|store| {
+                runs.iter().for_each(|&(first, offset)| store(Run::full(first, tile.lanes), b.int(offset)))
+            });
+        };
+        let ragged = || {
+            let runs = Runs::new(pass.column..end, tile.lanes, column.extent());
+            for_rows(&|store| runs.for_each(|run| store(run, run.first - pass.column)));
+        };
+        match column.extent() {
+            extent if extent.exact_div(tile.columns as i64).is_some() => whole(),
+            extent if extent.below(tile.columns as i64) => ragged(),
+            _ => b.either(end.at_least(pass.column + tile.columns), whole, ragged),
+        }
+    }
+}
+
+/// Runs a nest whose first loop covers a range, and whose others start at 0.
+fn fold_taps<'b>(
+    range: Range<Value<'b>>,
+    inner: &[Value<'b>],
+    taps: &mut Vec<Value<'b>>,
+    state: &[Value<'b>],
+    body: &dyn Fn(&[Value<'b>], &[Value<'b>]) -> Vec<Value<'b>>,
+) -> Vec<Value<'b>> {
+    let b = range.start.builder();
+    b.fold(range, 1, state, |tap, state| {
+        taps.push(tap);
+        match inner.split_first() {
+            Some((&extent, inner)) => fold_taps(b.int(0)..extent, inner, taps, state, body),
+            None => body(taps, state),
+        }
+    })
+}
+
+impl Schedule for ProductSchedule<'_> {
+    fn grid(&self) -> Vec<Dim> {
+        vec![iterations(&self.product.batch), self.blocks.clone(), self.panels(), self.block_tiles.clone()]
+    }
+
+    fn scratch(&self) -> &Scratch {
+        &self.scratch
+    }
+
+    fn emit(&self, call: &Call) {
+        self.lhs.start(call, self.product);
+        call.for_stretches(&self.grid(), |stretch| self.emit_stretch(call, &stretch));
+    }
+}

@@ -1,0 +1,167 @@
+//! The innermost loop of every product: a block of sums that stays in registers.
+//!
+//! Each step loads a row of vectors from a panel of the right operand, and multiplies it by one broadcast element for
+//! each row of the left. Every sum takes its terms in the same order whatever the shape of its tile, so the bits of a
+//! result do not depend on how the work was shared out.
+
+use std::ops::Range;
+
+use onrush_ir::kernel::{Dot, Tile};
+use onrush_ir::{Architecture, DType, Dim, Target};
+
+use crate::mlir::Value;
+
+/// Steps in one round of the loop, which keeps its counting from competing with the arithmetic.
+const UNROLL: i64 = 4;
+
+/// A sum this short is written out.
+const MOST_UNROLLED: i64 = 8;
+
+#[derive(Clone)]
+pub struct RegisterTile {
+    pub tile: Tile,
+    /// The type of the sums.
+    pub dtype: DType,
+    target: Target,
+}
+
+/// The operands for some steps of the sum.
+pub struct Steps<'a, 'b> {
+    pub range: Range<Value<'b>>,
+    /// A number that the length of the range is known to be a multiple of.
+    pub multiple: i64,
+    /// For each row, where step 0 would be, and the elements from one step to the next.
+    pub lhs: &'a [Value<'b>],
+    pub lhs_stride: Value<'b>,
+    /// Where step 0 would be in a panel.
+    pub rhs: Value<'b>,
+    /// Memory to bring into the second-level cache meanwhile: a byte pointer for step 0, and the bytes per step.
+    pub ahead: Option<(Value<'b>, Value<'b>)>,
+}
+
+/// The largest number, up to the unrolling, that a count is known to be a multiple of.
+pub fn known_multiple(count: &Dim) -> i64 {
+    (1..=UNROLL).rev().find(|&factor| count.exact_div(factor).is_some()).unwrap_or(1)
+}
+
+impl RegisterTile {
+    pub fn new(tile: Tile, dtype: DType, target: &Target) -> RegisterTile {
+        RegisterTile { tile, dtype, target: target.clone() }
+    }
+
+    /// Elements in one step of a panel.
+    pub fn step_size(&self) -> usize {
+        self.tile.columns * self.tile.dot.steps()
+    }
+
+    /// Covers up to a tile's worth of rows with whole tiles: the full one, or some of 4, 2 and 1 rows. `all` is the
+    /// number of rows that the range was cut from, in steps of a full tile.
+    pub fn cover<'b>(&self, rows: Range<Value<'b>>, all: &Dim, body: impl Fn(Value<'b>, usize)) {
+        let (b, full) = (rows.start.builder(), self.tile.rows);
+        let count = rows.end - rows.start;
+        let rest = all.modulo(full as i64).known();
+        let partly = || {
+            let count = rest.map_or(count, |rest| b.int(rest));
+            for height in [4, 2, 1].into_iter().filter(|&height| height < full) {
+                b.when(!(count & height).equals(0), || {
+                    body((rows.start + (count & !(2 * height as i64 - 1))).pinned(), height)
+                });
+            }
+        };
+        match rest {
+            Some(0) => body(rows.start, full),
+            _ if all.below(full as i64) => partly(),
+            _ => b.either(count.equals(full), || body(rows.start.pinned(), full), partly),
+        }
+    }
+
+    /// Cuts rows that start on a full tile into tiles.
+    pub fn for_tiles<'b>(&self, rows: Range<Value<'b>>, all: &Dim, body: impl Fn(Value<'b>, usize)) {
+        let full = self.tile.rows;
+        rows.start
+            .builder()
+            .for_each(rows.clone(), full, |first| self.cover(first..(first + full).min(rows.end), all, &body));
+    }
+
+    pub fn zeros<'b>(&self, like: Value<'b>, rows: usize) -> Vec<Value<'b>> {
+        vec![like.builder().zero(self.dtype, self.tile.lanes); rows * self.tile.vectors()]
+    }
+
+    /// Loads sums, given the address of each row of them.
+    pub fn load<'b>(&self, rows: usize, address: impl Fn(usize) -> Value<'b>) -> Vec<Value<'b>> {
+        let (lanes, vectors) = (self.tile.lanes, self.tile.vectors());
+        (0..rows * vectors).map(|at| address(at / vectors).plus(at % vectors * lanes).load(lanes)).collect()
+    }
+
+    pub fn store<'b>(&self, sums: &[Value<'b>], address: impl Fn(usize) -> Value<'b>) {
+        let (lanes, vectors) = (self.tile.lanes, self.tile.vectors());
+        sums.iter().enumerate().for_each(|(at, &sum)| address(at / vectors).plus(at % vectors * lanes).store(sum));
+    }
+
+    /// Adds the products of some steps to the sums, which are in row-major order.
+    pub fn accumulate<'b>(&self, sums: &[Value<'b>], steps: &Steps<'_, 'b>) -> Vec<Value<'b>> {
+        let b = steps.rhs.builder();
+        let unroll = match (steps.range.end - steps.range.start).known() {
+            Some(count @ 1..=MOST_UNROLLED) => count,
+            _ if steps.lhs.len() < self.tile.rows => 1,
+            _ => steps.multiple,
+        };
+        b.fold(steps.range.clone(), unroll as usize, sums, |first, sums| {
+            let (first, mut sums) = (first.pinned(), sums.to_vec());
+            for step in 0..unroll as usize {
+                if let Some((start, stride)) = steps.ahead {
+                    start.at(first * stride + stride * step).prefetch(2);
+                }
+                let rhs = self.right(steps.rhs.at(first * self.step_size()).plus(step * self.step_size()));
+                for (row, sums) in steps.lhs.iter().zip(sums.chunks_mut(rhs.len())) {
+                    let lhs = self.left(row.at(first * steps.lhs_stride).at(steps.lhs_stride * step));
+                    sums.iter_mut().zip(&rhs).for_each(|(sum, &rhs)| *sum = self.multiply_add(lhs, rhs, *sum));
+                }
+            }
+            sums
+        })
+    }
+
+    /// One step of a row, in every lane. A step of several elements fills 32 bits.
+    fn left<'b>(&self, address: Value<'b>) -> Value<'b> {
+        match self.tile.dot {
+            Dot::Single => address.load(1).splat(self.tile.lanes),
+            Dot::Pairs | Dot::Quads => address.to(DType::I32).load(1).splat(self.tile.lanes).bitcast(address.dtype()),
+        }
+    }
+
+    /// One step of a panel, widened if it is stored narrow.
+    fn right<'b>(&self, address: Value<'b>) -> Vec<Value<'b>> {
+        let elements = self.tile.lanes * self.tile.dot.steps();
+        let dtype = match self.tile.dot {
+            Dot::Single => self.dtype,
+            Dot::Pairs => DType::I16,
+            Dot::Quads => address.dtype(),
+        };
+        (0..self.tile.vectors()).map(|vector| address.plus(vector * elements).load(elements).cast(dtype)).collect()
+    }
+
+    fn multiply_add<'b>(&self, lhs: Value<'b>, rhs: Value<'b>, sum: Value<'b>) -> Value<'b> {
+        let (b, target, bits) = (sum.builder(), &self.target, 32 * self.tile.lanes);
+        let is_x86 = |wide: &str, narrow: &str| {
+            target.architecture == Architecture::X86_64 && target.has(if bits == 512 { wide } else { narrow })
+        };
+        let has_vnni = is_x86("avx512vnni", "avx512vnni") || (bits < 512 && target.has("avxvnni"));
+        let accumulating = |name: &str| b.intrinsic(name, &[sum, lhs, rhs], sum.ty());
+        let adding = |name: &str| sum + b.intrinsic(name, &[lhs, rhs], sum.ty());
+        match (self.tile.dot, bits) {
+            (Dot::Single, _) => lhs.mul_add(rhs, sum),
+            (Dot::Quads, _) if has_vnni => accumulating(&format!("llvm.x86.avx512.vpdpbusd.{bits}")),
+            (Dot::Quads, 128) if target.has("dotprod") => accumulating("llvm.aarch64.neon.sdot"),
+            (Dot::Pairs, _) if has_vnni => accumulating(&format!("llvm.x86.avx512.vpdpwssd.{bits}")),
+            (Dot::Pairs, 512) if target.has("avx512bw") => adding("llvm.x86.avx512.pmaddw.d.512"),
+            (Dot::Pairs, 256) if target.has("avx2") => adding("llvm.x86.avx2.pmadd.wd"),
+            (Dot::Pairs, 128) if target.has("sse3") => adding("llvm.x86.sse2.pmadd.wd"),
+            (dot, _) => {
+                let products = lhs.cast(DType::I32) * rhs.cast(DType::I32);
+                let part = |step: usize| products.shuffle(products, (step..products.lanes()).step_by(dot.steps()));
+                (0..dot.steps()).fold(sum, |sum, step| sum + part(step))
+            }
+        }
+    }
+}

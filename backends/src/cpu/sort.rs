@@ -1,0 +1,92 @@
+//! The schedule for sorting: a merge sort of each row, without branches on the data.
+//!
+//! Runs never grow beyond the ranks that are wanted, so the top `k` of `n` take `n log k` steps.
+
+use onrush_ir::kernel::{Sort, iterations};
+use onrush_ir::{DType, Dim};
+
+use super::Schedule;
+use super::tiles::{Call, Part, Scratch};
+use crate::mlir::Value;
+
+pub struct SortSchedule<'k> {
+    sort: &'k Sort,
+    scratch: Scratch,
+    /// Two arrays, to merge from and into, of pairs of a key and its position.
+    arrays: [Part; 2],
+}
+
+impl<'k> SortSchedule<'k> {
+    pub fn new(sort: &'k Sort) -> Self {
+        let mut scratch = Scratch::new();
+        // A merge reads one pair beyond the end of a run that is used up.
+        let arrays = [(); 2].map(|()| scratch.add(DType::I64, (sort.position.extent() + 1) * 2));
+        Self { sort, scratch, arrays }
+    }
+
+    /// An `I64` that orders as the key should.
+    fn ordinal<'b>(&self, key: Value<'b>) -> Value<'b> {
+        let ordinal = match key.dtype() {
+            dtype if dtype.is_float() => {
+                // Adding zero makes the two zeros equal.
+                let bits = (key.cast(DType::F64) + 0.0).bitcast(DType::I64);
+                key.equals(key).select(bits ^ ((bits >> 63) & i64::MAX), i64::MAX)
+            }
+            DType::U64 => key.bitcast(DType::I64) ^ i64::MIN,
+            _ => key.cast(DType::I64),
+        };
+        if self.sort.descending { !ordinal } else { ordinal }
+    }
+}
+
+/// Merges neighbouring runs, each of which has `width` places and at most `wanted` elements.
+fn merge_pass<'b>(from: Value<'b>, to: Value<'b>, width: Value<'b>, count: Value<'b>, wanted: Value<'b>) {
+    let b = from.builder();
+    b.for_each(b.int(0)..count.div_ceil(width * 2), 1, |pair| {
+        let left = pair * width * 2;
+        let right = (left + width).min(count);
+        let (left_end, right_end) = (right.min(left + wanted), (right + width.min(wanted)).min(count));
+        let merged = (left_end - left + right_end - right).min(wanted);
+        b.fold(left..left + merged, 1, &[left, right], |place, heads| {
+            let key = |head: Value<'b>| from.at(head * 2).load(1);
+            let is_less = key(heads[1]).below(key(heads[0]));
+            let takes_right = heads[0].at_least(left_end) | (heads[1].below(right_end) & is_less);
+            to.at(place * 2).store(from.at(takes_right.select(heads[1], heads[0]) * 2).load(2));
+            vec![heads[0] + (!takes_right).cast(DType::I64), heads[1] + takes_right.cast(DType::I64)]
+        });
+    });
+}
+
+impl Schedule for SortSchedule<'_> {
+    fn grid(&self) -> Vec<Dim> {
+        vec![iterations(&self.sort.rows)]
+    }
+
+    fn scratch(&self) -> &Scratch {
+        &self.scratch
+    }
+
+    fn emit(&self, call: &Call) {
+        let (b, Sort { rows, position, rank, key, .. }) = (call.scope.builder(), self.sort);
+        let (count, wanted) = (call.scope.extent(position), call.scope.extent(rank));
+        let [first, second] = [0, 1].map(|array| call.part(&self.arrays[array]));
+        b.for_each(call.tiles.clone(), 1, |row| {
+            let scope = call.scope.in_iteration(rows, row);
+            b.for_each(b.int(0)..count, 1, |at| {
+                first.at(at * 2).store(self.ordinal(scope.with(position, at).value(*key)));
+                first.at(at * 2 + 1).store(at);
+            });
+            let sorted = b.repeat_while(
+                &[b.int(1), first, second],
+                |state| state[0].below(count),
+                |state| {
+                    merge_pass(state[1], state[2], state[0], count, wanted);
+                    vec![state[0] * 2, state[2], state[1]]
+                },
+            );
+            b.for_each(b.int(0)..wanted, 1, |at| {
+                scope.with(rank, at).with_result(sorted[1].at(at * 2 + 1).load(1)).store()
+            });
+        });
+    }
+}

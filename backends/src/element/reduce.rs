@@ -1,0 +1,76 @@
+//! Reductions inside an expression.
+
+use onrush_ir::kernel::{Expr, ExprId, iterations};
+use onrush_ir::{Binary, Reducer, ScalarOp, Symbol};
+
+use super::{Runs, Scope};
+use crate::mlir::Value;
+
+/// A window of up to 5x5 is written out, so that the addresses and guards of its taps leave the loop over channels.
+const MOST_UNROLLED: i64 = 25;
+
+/// Independent accumulators that hide the latency of the combining instruction.
+const ACCUMULATORS: usize = 4;
+
+impl<'b> Scope<'_, 'b> {
+    /// If the result is a vector, each lane reduces by itself. Otherwise the lanes share the innermost loop.
+    pub(super) fn reduce(&self, id: ExprId, reducer: Reducer, over: &[Symbol], body: ExprId) -> Value<'b> {
+        let (b, exprs) = (self.builder(), &self.kernel().exprs);
+        let identity = b.constant(reducer.identity(exprs.dtype(id)));
+        let run = self.run_among(exprs.free_indices(id));
+        match over.split_last() {
+            Some((last, outer)) if run.is_none() && !last.extent().below(4) => {
+                self.across_lanes(reducer, outer, last, body, identity)
+            }
+            _ => {
+                let is_short =
+                    |start: &usize| iterations(&over[*start..]).known().is_some_and(|count| count <= MOST_UNROLLED);
+                let (looped, unrolled) = over.split_at((0..=over.len()).find(is_short).expect("no loops are few"));
+                let start = identity.splat(run.map_or(1, |(_, run)| run.lanes));
+                self.fold_nest(looped, &[start], &|scope, so_far| {
+                    vec![scope.unrolled(reducer, unrolled, body, so_far[0])]
+                })[0]
+            }
+        }
+    }
+
+    fn unrolled(&self, reducer: Reducer, nest: &[Symbol], body: ExprId, so_far: Value<'b>) -> Value<'b> {
+        let Some((index, inner)) = nest.split_first() else { return self.accumulate(reducer, so_far, body) };
+        let step = |so_far, value| self.with(index, self.builder().int(value)).unrolled(reducer, inner, body, so_far);
+        (0..index.extent().known().unwrap_or(0)).fold(so_far, step)
+    }
+
+    fn across_lanes(
+        &self,
+        reducer: Reducer,
+        outer: &[Symbol],
+        last: &Symbol,
+        body: ExprId,
+        identity: Value<'b>,
+    ) -> Value<'b> {
+        let b = self.builder();
+        let fitting = last.extent().known().map_or(usize::MAX, |extent| (extent as usize).next_power_of_two());
+        let lanes = self.frame.lanes.min(fitting);
+        let (wide, rest) = Runs::new(b.int(0)..self.extent(last), lanes, last.extent()).widened(ACCUMULATORS);
+        let sums =
+            self.fold_nest(outer, &[identity.splat(lanes * ACCUMULATORS), identity.splat(lanes)], &|scope, sums| {
+                let pass = |runs: &Runs<'b>, so_far: Value<'b>| {
+                    runs.fold(&[so_far], |run, so_far| {
+                        vec![run.keep(scope.across(last, run).accumulate(reducer, so_far[0], body), so_far[0])]
+                    })[0]
+                };
+                vec![pass(&wide, sums[0]), pass(&rest, sums[1])]
+            });
+        let combine = |a: Value<'b>, b: Value<'b>| a.binary(reducer.binary(), b);
+        combine(sums[0].fold_to(lanes, combine), sums[1]).fold_to(1, combine)
+    }
+
+    fn accumulate(&self, reducer: Reducer, so_far: Value<'b>, body: ExprId) -> Value<'b> {
+        match (reducer, &self.kernel().exprs[body]) {
+            (Reducer::Sum, Expr::Apply(ScalarOp::Binary(Binary::Mul), factors)) => {
+                self.value(factors[0]).mul_add(self.value(factors[1]), so_far)
+            }
+            _ => so_far.binary(reducer.binary(), self.value(body)),
+        }
+    }
+}

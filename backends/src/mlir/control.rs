@@ -1,0 +1,83 @@
+//! Loops and branches. Those that constants decide leave no trace.
+
+use std::ops::Range;
+
+use super::{Block, Builder, Type, Value};
+
+fn types(values: &[Value]) -> Vec<Type> {
+    values.iter().map(|value| value.ty()).collect()
+}
+
+impl Builder {
+    /// Counts through a range in steps, threading a state through the body.
+    pub fn fold<'b>(
+        &'b self,
+        range: Range<Value<'b>>,
+        step: usize,
+        state: &[Value<'b>],
+        body: impl FnOnce(Value<'b>, &[Value<'b>]) -> Vec<Value<'b>>,
+    ) -> Vec<Value<'b>> {
+        match (range.end - range.start).known() {
+            Some(..=0) => return state.to_vec(),
+            Some(length) if length <= step as i64 => return body(range.start, state),
+            _ => {}
+        }
+        let block = self.yielding(&[&[Type::INDEX], &types(state)[..]].concat(), |now| body(now[0], &now[1..]));
+        let operands = [&[range.start, range.end, self.int(step)], state].concat();
+        self.append(self.level(), ("scf.for", vec![]), &operands, &types(state), vec![block])
+    }
+
+    pub fn for_each<'b>(&'b self, range: Range<Value<'b>>, step: usize, body: impl FnOnce(Value<'b>)) {
+        self.fold(range, step, &[], |index, _| {
+            body(index);
+            vec![]
+        });
+    }
+
+    /// Replaces the state by what the body makes of it, for as long as the condition holds.
+    pub fn repeat_while<'b>(
+        &'b self,
+        state: &[Value<'b>],
+        condition: impl FnOnce(&[Value<'b>]) -> Value<'b>,
+        body: impl FnOnce(&[Value<'b>]) -> Vec<Value<'b>>,
+    ) -> Vec<Value<'b>> {
+        let types = types(state);
+        let before = self
+            .block(&types, |now| drop(self.effect("scf.condition", vec![], &[&[condition(now)], now].concat(), &[])));
+        let after = self.yielding(&types, body);
+        self.append(self.level(), ("scf.while", vec![]), state, &types, vec![before, after])
+    }
+
+    /// The values of one of two branches.
+    pub fn choose<'b>(
+        &'b self,
+        condition: Value<'b>,
+        then: impl FnOnce() -> Vec<Value<'b>>,
+        otherwise: impl FnOnce() -> Vec<Value<'b>>,
+    ) -> Vec<Value<'b>> {
+        if let Some(known) = condition.known() {
+            return if known != 0 { then() } else { otherwise() };
+        }
+        let mut results = vec![];
+        let then = self.yielding(&[], |_| {
+            let values = then();
+            results = types(&values);
+            values
+        });
+        let otherwise = self.yielding(&[], |_| otherwise());
+        self.append(self.level(), ("scf.if", vec![]), &[condition], &results, vec![then, otherwise])
+    }
+
+    pub fn either<'b>(&'b self, condition: Value<'b>, then: impl FnOnce(), otherwise: impl FnOnce()) {
+        let nothing = |()| vec![];
+        self.choose(condition, || nothing(then()), || nothing(otherwise()));
+    }
+
+    pub fn when<'b>(&'b self, condition: Value<'b>, then: impl FnOnce()) {
+        self.either(condition, then, || ());
+    }
+
+    fn yielding<'b>(&'b self, arguments: &[Type], body: impl FnOnce(&[Value<'b>]) -> Vec<Value<'b>>) -> Block {
+        self.block(arguments, |arguments| drop(self.effect("scf.yield", vec![], &body(arguments), &[])))
+    }
+}

@@ -1,0 +1,153 @@
+//! Layout: decides how values lie in memory, and adds a copy where a kernel would otherwise crawl.
+//!
+//! Kernels read any layout correctly. The one thing that later stages rely on is that whatever leaves a graph, or is
+//! carried round a loop, is row-major.
+
+mod order;
+mod tied;
+
+use itertools::Itertools;
+use onrush_ir::graph::WindowAxis;
+use onrush_ir::{Binary, Dim, Graph, Model, Op, Reducer, Scalar, Value};
+pub(crate) use order::{Orders, channels_last, long_axes};
+
+use crate::Settings;
+use crate::fusion::is_depthwise;
+
+/// With fewer channels than this, a window's taps are too short a run to be worth a bounds check each, or a transposed
+/// copy of the input.
+const FEW_CHANNELS: i64 = 16;
+
+/// Lays out every variant of a model.
+pub fn layout(model: &mut Model, settings: &Settings) {
+    let packed = tied::packed_weights(model);
+    for variant in &mut model.variants {
+        let graph = variant.graph.rewrite_nested(&mut |graph| tied::read_packed(graph, &packed, &settings.target));
+        variant.graph = graph.rewrite_nested(&mut |graph| arrange(graph, settings.layout));
+    }
+}
+
+fn arrange(old: &Graph, propagate: bool) -> Graph {
+    let mut orders = Orders::new(propagate);
+    let mut graph = old.rebuild(|graph, value, new| {
+        let node = &old[value];
+        let mut operands: Vec<Value> = node.operands.iter().map(|operand| new[operand.index()]).collect();
+        let mut layout = Layout { graph, orders: &mut orders };
+        match &node.op {
+            Op::Loop(repeat) => {
+                let carried = &mut operands[..repeat.body.outputs.len()];
+                carried.iter_mut().for_each(|operand| *operand = layout.row_major(*operand));
+                Some(graph.add(node.op.clone(), &operands, node.ty.clone()))
+            }
+            _ if !propagate => None,
+            Op::Conv { groups, axes } => Some(layout.convolution(&operands, *groups, axes, &node.ty.shape)),
+            Op::Contract => Some(layout.product(operands[0], operands[1])),
+            Op::Reduce { reducer, axes } => layout.whole_reduction(*reducer, operands[0], axes, &node.ty.shape),
+            Op::Map(_) => {
+                let same = graph.add(node.op.clone(), &operands, node.ty.clone());
+                let order = orders.update(graph)[same].clone();
+                operands.iter_mut().for_each(|operand| *operand = constant_in_order(graph, *operand, &order));
+                Some(graph.add(node.op.clone(), &operands, node.ty.clone()))
+            }
+            _ => None,
+        }
+    });
+    let mut orders = Orders::new(propagate);
+    let outputs = std::mem::take(&mut graph.outputs);
+    let mut layout = Layout { graph: &mut graph, orders: &mut orders };
+    graph.outputs = outputs.into_iter().map(|output| layout.row_major(output)).collect();
+    graph
+}
+
+struct Layout<'a> {
+    graph: &'a mut Graph,
+    orders: &'a mut Orders,
+}
+
+impl Layout<'_> {
+    fn arranged(&mut self, x: Value, order: Vec<usize>) -> Value {
+        self.graph.origin = self.graph[x].origin.clone();
+        self.graph.add(Op::Arrange { order }, &[x], self.graph[x].ty.clone())
+    }
+
+    fn row_major(&mut self, x: Value) -> Value {
+        let is_row_major = self.orders.update(self.graph).is_row_major(self.graph, x);
+        if is_row_major { x } else { self.arranged(x, (0..self.graph.rank(x)).collect()) }
+    }
+
+    fn with_innermost(&mut self, x: Value, axis: usize, order: Vec<usize>) -> Value {
+        let origin = self.graph.origin.clone();
+        let is_innermost = self.orders.update(self.graph).is_innermost(self.graph, x, axis);
+        let x = if is_innermost { x } else { self.arranged(x, order) };
+        self.graph.origin = origin;
+        x
+    }
+
+    fn convolution(&mut self, operands: &[Value], groups: usize, axes: &[WindowAxis], shape: &[Dim]) -> Value {
+        let (mut x, mut filters, mut axes) = (operands[0], operands[1], axes.to_vec());
+        let rank = shape.len();
+        if is_depthwise(self.graph, filters, groups) {
+            x = self.with_innermost(x, 1, channels_last(rank));
+            filters = constant_in_order(self.graph, filters, &(1..rank).chain([0]).collect_vec());
+        } else if self.graph.shape(x)[1].below(FEW_CHANNELS) {
+            x = self.padded(x, &mut axes, shape);
+        } else {
+            x = self.with_innermost(x, 1, channels_last(rank));
+        }
+        self.graph.conv(x, filters, groups, axes, shape)
+    }
+
+    /// A copy of `x` that holds the zeros around it, if the windows reach any.
+    fn padded(&mut self, x: Value, axes: &mut [WindowAxis], result: &[Dim]) -> Value {
+        let (mut before, mut shape) = (vec![Dim::ZERO; result.len()], self.graph.shape(x).to_vec());
+        for (axis, window) in (2..).zip(axes) {
+            let reach = (&result[axis] - 1) * window.stride + (&window.size - 1) * window.dilation + 1;
+            if window.before != 0 || !reach.at_most(&shape[axis]) {
+                (before[axis], shape[axis]) = (std::mem::replace(&mut window.before, Dim::ZERO), reach.max(0));
+            }
+        }
+        let zero = self.graph.constant(Scalar::zero(self.graph.dtype(x)));
+        self.graph.pad(x, &before, &shape, zero)
+    }
+
+    /// A product with one column is a reduction along the rows, which fills whole vectors.
+    fn product(&mut self, lhs: Value, rhs: Value) -> Value {
+        let (shape, rhs_shape) = (self.graph.shape(lhs).to_vec(), self.graph.shape(rhs).to_vec());
+        let (depth, batch) = (shape.len() - 1, rhs_shape.len() - 2);
+        if rhs_shape[batch + 1] == 1 && self.graph.dtype(lhs).is_float() {
+            let mut aligned = shape.clone();
+            aligned[batch..depth].fill(Dim::ONE);
+            let column = self.graph.reshape(rhs, &aligned);
+            let column = self.graph.broadcast(column, &shape);
+            let terms = self.graph.binary(Binary::Mul, lhs, column);
+            return self.graph.reduce(Reducer::Sum, terms, &[depth]);
+        }
+        let lhs = self.with_innermost(lhs, depth, (0..=depth).collect());
+        self.graph.contract(lhs, rhs)
+    }
+
+    /// A reduction of much data to one element would be one tile. Reducing rows first lets the threads share it.
+    fn whole_reduction(&mut self, reducer: Reducer, x: Value, axes: &[usize], shape: &[Dim]) -> Option<Value> {
+        let order = self.orders.update(self.graph)[x].clone();
+        let long = long_axes(&order, self.graph.shape(x)).collect_vec();
+        let row = |start: usize| long[start..].iter().map(|&axis| &self.graph.shape(x)[axis]).product::<Dim>();
+        let start = (1..long.len()).rev().find(|&start| !row(start).below(256))?;
+        if shape.iter().any(|size| *size != 1) || self.graph[x].ty.elements().below(1 << 15) {
+            return None;
+        }
+        let rows = self.graph.reduce(reducer, x, &long[start..]);
+        let rows = self.arranged(rows, order);
+        Some(self.graph.reduce(reducer, rows, axes))
+    }
+}
+
+/// If `x` is a constant, the same constant stored with its axes in this order.
+fn constant_in_order(graph: &mut Graph, x: Value, order: &[usize]) -> Value {
+    match graph.as_constant(x) {
+        Some(weight) if graph.rank(x) > 0 && !long_axes(order, graph.shape(x)).is_sorted() => {
+            let stored = graph.constant(weight.transpose(order));
+            graph.transpose(stored, &(0..order.len()).sorted_by_key(|&position| order[position]).collect_vec())
+        }
+        _ => x,
+    }
+}

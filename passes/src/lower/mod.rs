@@ -1,0 +1,93 @@
+//! Lowering: turns graphs that have been laid out into kernels, and into the plans that call them.
+//!
+//! | file | job |
+//! |---|---|
+//! | `region` | walks one graph, and gives each stored value a place |
+//! | `control` | branches and loops |
+//! | `body` | builds one kernel's expressions, with all that is fused into it |
+//! | `loops`, `product`, `attention` | the kernel for each kind of op |
+//! | `plan` | the tables of the plan |
+
+mod attention;
+mod body;
+mod control;
+mod loops;
+mod plan;
+mod product;
+mod region;
+
+use indexmap::{IndexMap, IndexSet};
+use onrush_ir::artifact::{DefaultValue, Entry, MAIN_ENTRY, Place, Plan, Port};
+use onrush_ir::kernel::{Kernel, Launch};
+use onrush_ir::{Dim, Extent, MAX_ELEMENTS, Model, Op, SymbolKind, Variant, Weight};
+use plan::{PlanBuilder, Shared};
+use region::{Region, Storage};
+
+use crate::Settings;
+
+/// A model as plans, with the kernels and the weights that they refer to by position.
+pub struct Lowered {
+    pub entry: Entry,
+    pub kernels: Vec<Kernel>,
+    pub weights: Vec<Weight>,
+}
+
+/// Fuses and lowers every variant. `schedule` tells how the back end wants a kernel to be called. Each buffer gets a
+/// slot of its own.
+pub fn lower(model: &Model, settings: &Settings, schedule: &dyn Fn(&Kernel) -> Launch) -> Lowered {
+    let mut shared = Shared { settings, schedule, kernels: IndexMap::new(), weights: IndexSet::new() };
+    let plans = model.variants.iter().map(|variant| lower_variant(model, variant, &mut shared)).collect();
+
+    let inputs = model.inputs.iter().map(|input| {
+        let default = input.default.as_ref().map(|weight| DefaultValue {
+            weight: shared.weight(weight),
+            shape: weight.shape().iter().map(|&size| size as i64).collect(),
+        });
+        Port { name: input.name.clone(), dtype: input.dtype, shape: input.shape.clone(), default }
+    });
+    let entry = Entry { name: MAIN_ENTRY.into(), inputs: inputs.collect(), outputs: output_ports(model), plans };
+    Lowered { entry, kernels: shared.kernels.into_keys().collect(), weights: shared.weights.into_iter().collect() }
+}
+
+fn lower_variant(model: &Model, variant: &Variant, shared: &mut Shared) -> Plan {
+    let graph = &variant.graph;
+    let mut builder = PlanBuilder::new(shared);
+    builder.plan.guards = variant.guards.iter().map(|guard| builder.condition(guard)).collect();
+
+    let mut inputs = vec![None; model.inputs.len()];
+    for (_, node) in graph.nodes() {
+        if let Op::Input(input) = node.op {
+            let buffer = builder.buffer(node.ty.dtype, Place::Input(input));
+            inputs[input as usize] = Some(Storage::row_major(buffer, &node.ty.shape));
+        }
+    }
+    let outputs =
+        (0..).zip(&graph.outputs).map(|(index, &value)| builder.buffer(graph.dtype(value), Place::Output(index)));
+    let outputs: Vec<_> = outputs.collect();
+
+    let steps = Region::new(&mut builder, graph, inputs).lower_into(&outputs);
+    let mut shape = |&output| graph.shape(output).iter().map(|size| builder.dim(size)).collect();
+    let output_shapes = graph.outputs.iter().map(&mut shape).collect();
+    Plan { steps, output_shapes, ..builder.plan }
+}
+
+/// An output's size is fixed if it is in every variant. It is named as the first variant computes it.
+fn output_ports(model: &Model) -> Vec<Port> {
+    let port = |(index, name): (usize, &String)| {
+        let mut types = model.variants.iter().map(|variant| &variant.graph[variant.graph.outputs[index]].ty);
+        let first = types.next().expect("a model has a variant");
+        let extent = |(axis, size): (usize, &Dim)| match size.known() {
+            Some(fixed) if types.clone().all(|other| other.shape[axis] == fixed) => {
+                Extent { name: None, min: fixed, max: fixed }
+            }
+            _ => {
+                let is_of_inputs = size.symbols().all(|symbol| matches!(symbol.kind, SymbolKind::Axis { .. }));
+                let name = Some(size).filter(|size| is_of_inputs && size.atoms().len() <= 4).map(Dim::to_string);
+                Extent { name, min: 0, max: MAX_ELEMENTS }
+            }
+        };
+        let shape = first.shape.iter().enumerate().map(extent).collect();
+        Port { name: name.clone(), dtype: first.dtype, shape, default: None }
+    };
+    model.outputs.iter().enumerate().map(port).collect()
+}

@@ -1,0 +1,94 @@
+//! The compiler from end to end. This module is public for the project's own tests, and may change in any release.
+
+use std::path::Path;
+
+use onrush_artifact::{Manifest, ModelInfo, WEIGHT_ALIGNMENT, WeightInfo};
+use onrush_backends::cpu;
+use onrush_ir::{Graph, Model, Weight};
+use onrush_passes::{self as passes, Lowered, Settings};
+
+use crate::{Error, Options, Pass, Report};
+
+/// Compiles an imported model to an artifact.
+pub fn compile(model: Model, output: &Path, options: &Options) -> Result<Report, Error> {
+    let model = optimize(model, options)?;
+    let lowered = lower(&model, options);
+    write(model.info, lowered, output, options)
+}
+
+/// The passes from graph to graph.
+pub fn optimize(mut model: Model, options: &Options) -> Result<Model, Error> {
+    options.report("optimising", 0, 1);
+    verify(&model, "import")?;
+    rewrite(&mut model, "quantize", |graph| graph.rewrite_nested(&mut passes::quantize))?;
+    match options.runs(Pass::Simplify) {
+        true => rewrite(&mut model, "simplify", passes::simplify)?,
+        false => rewrite(&mut model, "fold", passes::fold)?,
+    }
+    let mut model = passes::share(&model);
+    verify(&model, "share")?;
+    passes::layout(&mut model, &settings(options));
+    verify(&model, "layout")?;
+    Ok(model)
+}
+
+/// From graphs to kernels, and the plans that call them.
+pub fn lower(model: &Model, options: &Options) -> Lowered {
+    options.report("planning", 0, 1);
+    let mut lowered = passes::lower(model, &settings(options), &|kernel| cpu::launch(kernel, &options.target));
+    for plan in &mut lowered.entry.plans {
+        passes::share_slots(plan, &lowered.entry.inputs);
+    }
+    lowered
+}
+
+/// Compiles the kernels, and streams them and the weights to a file.
+pub fn write(info: ModelInfo, lowered: Lowered, output: &Path, options: &Options) -> Result<Report, Error> {
+    let Lowered { entry, kernels, weights } = lowered;
+    let progress = |done: usize| options.report("compiling kernels", done as u64, kernels.len() as u64);
+    let (target, code) = cpu::compile(&kernels, &options.target, &progress)?;
+    let manifest = Manifest {
+        compiler: concat!("onrush ", env!("CARGO_PKG_VERSION")).into(),
+        model: info,
+        entries: vec![entry],
+        targets: vec![target],
+        weights: weight_table(&weights),
+    };
+    manifest.verify().map_err(|error| Error::Internal(format!("the plan is unsound: {error}")))?;
+
+    let size = onrush_artifact::write(output, &manifest, &[&code], |id, file| {
+        options.report("writing weights", manifest.weights[id.index()].offset, manifest.weights_size());
+        weights[id.index()].write(file)
+    });
+    Ok(Report::new(&manifest, size.map_err(Error::io(output))?))
+}
+
+fn settings(options: &Options) -> Settings {
+    Settings {
+        target: options.target.clone(),
+        layout: options.runs(Pass::Layout),
+        fusion: options.runs(Pass::Fusion),
+        strict: options.strict,
+    }
+}
+
+fn rewrite(model: &mut Model, name: &str, pass: impl Fn(&Graph) -> Graph) -> Result<(), Error> {
+    model.variants.iter_mut().for_each(|variant| variant.graph = pass(&variant.graph));
+    verify(model, name)
+}
+
+/// Debug builds check the model after each pass.
+fn verify(model: &Model, pass: &str) -> Result<(), Error> {
+    let verdict = if cfg!(debug_assertions) { model.verify() } else { Ok(()) };
+    verdict.map_err(|error| Error::Internal(format!("the graph is malformed after {pass}: {error}")))
+}
+
+fn weight_table(weights: &[Weight]) -> Vec<WeightInfo> {
+    let mut end: u64 = 0;
+    let place = |weight: &Weight| {
+        let (offset, size) = (end.next_multiple_of(WEIGHT_ALIGNMENT), (weight.len() * weight.dtype().size()) as u64);
+        end = offset + size;
+        WeightInfo { name: weight.name().into(), dtype: weight.dtype(), offset, size }
+    };
+    weights.iter().map(place).collect()
+}

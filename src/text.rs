@@ -1,0 +1,48 @@
+//! The stages of a compilation as text files.
+
+use std::fs;
+use std::path::Path;
+
+use onrush_backends::cpu::{self, Form};
+use onrush_ir::Model;
+
+use crate::{Error, Options, Stage, pipeline};
+
+pub(crate) fn emit(model: Model, stage: Stage, folder: &Path, options: &Options) -> Result<(), Error> {
+    let files = files(model, stage, options)?;
+    fs::create_dir_all(folder).map_err(Error::io(folder))?;
+    files.into_iter().try_for_each(|(name, text)| {
+        let path = folder.join(name);
+        fs::write(&path, text).map_err(Error::io(&path))
+    })
+}
+
+/// The name and the text of each file.
+fn files(model: Model, stage: Stage, options: &Options) -> Result<Vec<(String, String)>, Error> {
+    let imported = (stage == Stage::Graph).then(|| format!("{model:#}"));
+    let model = pipeline::optimize(model, options)?;
+    if let Some(imported) = imported {
+        return Ok(vec![("imported.txt".into(), imported), ("optimized.txt".into(), format!("{model:#}"))]);
+    }
+
+    let lowered = pipeline::lower(&model, options);
+    let names = lowered.kernels.iter().enumerate().map(|(position, kernel)| cpu::name(position, kernel));
+    let (form, extension) = match stage {
+        Stage::Graph | Stage::Kernels => {
+            let kernels: Vec<String> =
+                names.zip(&lowered.kernels).map(|(name, kernel)| format!("{name}{kernel}")).collect();
+            return Ok(vec![("kernels.txt".into(), kernels.join("\n"))]);
+        }
+        Stage::Plan => {
+            let plans = lowered.entry.plans.iter().enumerate();
+            return Ok(plans.map(|(position, plan)| (format!("plan_{position}.txt"), plan.to_string())).collect());
+        }
+        Stage::Mlir => (Form::Mlir, "mlir"),
+        Stage::Llvm => (Form::Llvm, "ll"),
+        Stage::Asm => (Form::Assembly, "s"),
+    };
+    Ok(names
+        .map(|name| format!("{name}.{extension}"))
+        .zip(cpu::print(&lowered.kernels, &options.target, form)?)
+        .collect())
+}
