@@ -49,11 +49,6 @@ impl AtomicFile {
         Ok(Self { file, destination, state: State::Temporary(name) })
     }
 
-    /// False for a device or a pipe.
-    pub fn is_seekable(&self) -> bool {
-        !matches!(self.state, State::InPlace)
-    }
-
     /// Waits until the contents are on the disk, so that the file is whole after a power cut too.
     pub fn sync(&self) -> io::Result<()> {
         match self.state {

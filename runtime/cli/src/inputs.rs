@@ -1,6 +1,7 @@
 //! The flags that name a run's inputs.
 
 use std::collections::BTreeMap;
+use std::fs;
 use std::path::{Path, PathBuf};
 
 use clap::Args;
@@ -53,13 +54,13 @@ impl InputArgs {
         let expected = |name: &str| ports.iter().find(|port| port.name == name).map(|port| port.dtype);
         let mut tensors = NamedTensors::new();
         for (name, path) in self.input.iter().map(|assignment| split(assignment)) {
-            let tensor = arrays::open(path).and_then(|file| arrays::read_one(file, expected(name)));
+            let tensor = fs::read(path).and_then(|file| arrays::read_one(&file, expected(name)));
             if tensors.insert(name.to_owned(), tensor.map_err(|error| Failure::in_file(path, error))?).is_some() {
                 return Err(Failure::Usage(format!("--input gives '{name}' twice")));
             }
         }
         if let Some(path) = &self.inputs {
-            let all = arrays::open(path).and_then(|file| npz::read(file, expected));
+            let all = fs::read(path).and_then(|file| npz::read(&file, expected));
             for (name, tensor) in all.map_err(|error| Failure::in_file(path, error))? {
                 tensors.entry(name).or_insert(tensor);
             }

@@ -103,11 +103,7 @@ impl<'a> Output<'a> {
 
     fn write(mut self, arrays: &[(&str, &Tensor)]) -> Result {
         let arrays = arrays.iter().map(|(name, tensor)| (*name, tensor.view()));
-        let written = if self.file.is_seekable() {
-            npz::write(BufWriter::new(&mut self.file), arrays)
-        } else {
-            npz::stream(&mut self.file, arrays)
-        };
+        let written = npz::write(BufWriter::new(&mut self.file), arrays);
         written.and_then(|()| self.file.commit()).map_err(|error| cannot_write(self.path, error))
     }
 }

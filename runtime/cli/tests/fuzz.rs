@@ -5,7 +5,7 @@
 #[path = "../../artifact/tests/artifacts/sample.rs"]
 mod sample;
 
-use std::io::{Cursor, Write};
+use std::io::Write;
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
@@ -86,14 +86,21 @@ fn read_artifact(file: &[u8]) -> bool {
 /// An `.npy` file, a `.pb` file, a plain `.npz` file and a compressed one.
 fn array_files() -> [Vec<u8>; 4] {
     let tensor = Tensor::new(&[2, 3, 1], &[1_i16, 2, 3, 4, 5, 6]).unwrap();
-    let (mut single, mut plain) = (Vec::new(), Vec::new());
-    npy::write(&mut single, tensor.view()).unwrap();
-    npz::stream(&mut plain, [("a", tensor.view()), ("b", tensor.view())].into_iter()).unwrap();
-    let mut compressed = zip::ZipWriter::new(Cursor::new(Vec::new()));
-    compressed.start_file("a.npy", zip::write::SimpleFileOptions::default().large_file(true)).unwrap();
-    compressed.write_all(&single).unwrap();
+    let single = [&npy::header(tensor.view()).unwrap(), tensor.bytes()].concat();
+    let mut plain = Vec::new();
+    npz::write(&mut plain, [("a", tensor.view()), ("b", tensor.view())].into_iter()).unwrap();
+
+    let mut compressed = rawzip::ZipArchiveWriter::new(Vec::new());
+    let member = compressed.new_file("a.npy").compression_method(rawzip::CompressionMethod::DEFLATE);
+    let (mut member, config) = member.start().unwrap();
+    let mut sink = config.wrap(flate2::write::DeflateEncoder::new(&mut member, flate2::Compression::default()));
+    sink.write_all(&single).unwrap();
+    let (encoder, descriptor) = sink.finish().unwrap();
+    encoder.finish().unwrap();
+    member.finish(descriptor).unwrap();
+
     let int4_of_1_by_3 = vec![0x08, 1, 0x08, 3, 0x10, 22, 0x2a, 2, 0x21, 0x03];
-    [single, int4_of_1_by_3, plain, compressed.finish().unwrap().into_inner()]
+    [single, int4_of_1_by_3, plain, compressed.finish().unwrap()]
 }
 
 #[test]
@@ -109,8 +116,8 @@ fn mutated_files_are_read_or_refused() {
             0..4 => {
                 let mut file = arrays[kind].clone();
                 mutate(&mut file, &mut random);
-                let single = read_one(Cursor::new(&file), Some(DType::BF16));
-                single.is_ok() || npz::read(Cursor::new(&file), |_| Some(DType::I4)).is_ok()
+                let single = read_one(&file, Some(DType::BF16));
+                single.is_ok() || npz::read(&file, |_| Some(DType::I4)).is_ok()
             }
             4 => read_artifact(&assemble(&sections, |table| mutate(table, &mut random))),
             _ => {

@@ -1,6 +1,6 @@
 //! numpy's format for one array, versions 1 to 3.
 
-use std::io::{self, Read, Write};
+use std::io::{self, Read};
 
 use onrush_runtime::{DType, Tensor, TensorView};
 
@@ -118,8 +118,8 @@ fn reverse_axes(tensor: &Tensor) -> io::Result<Tensor> {
     Ok(result)
 }
 
-/// Writes format version 1.
-pub fn write(mut sink: impl Write, tensor: TensorView) -> io::Result<()> {
+/// What precedes the tensor's bytes in a file of format version 1.
+pub fn header(tensor: TensorView) -> io::Result<Vec<u8>> {
     let sizes: Vec<_> = tensor.shape().iter().map(usize::to_string).collect();
     let shape = sizes.join(", ") + if sizes.len() == 1 { "," } else { "" };
     let (order, code) = (if tensor.dtype().size() == 1 { '|' } else { '<' }, code_of(tensor.dtype()));
@@ -128,6 +128,5 @@ pub fn write(mut sink: impl Write, tensor: TensorView) -> io::Result<()> {
     let before = MAGIC.len() + 4;
     let length = (before + text.len() + 1).next_multiple_of(64) - before;
     let encoded = u16::try_from(length).map_err(|_| invalid("the array has too many axes"))?.to_le_bytes();
-    sink.write_all(&[MAGIC, &[1, 0], &encoded, format!("{text:0$}\n", length - 1).as_bytes()].concat())?;
-    sink.write_all(tensor.bytes())
+    Ok([MAGIC, &[1, 0], &encoded, format!("{text:0$}\n", length - 1).as_bytes()].concat())
 }

@@ -15,14 +15,14 @@ fn array(descr: &str, shape: &str, data: &[u8]) -> Vec<u8> {
 fn npz_file() -> Vec<u8> {
     let mut file = Vec::new();
     let tensor = Tensor::new(&[2], &[0x1234_5678_i32, 9]).unwrap();
-    npz::stream(&mut file, [("a/b", tensor.view()), ("a/b", tensor.view())].into_iter()).unwrap();
+    npz::write(&mut file, [("a/b", tensor.view()), ("a/b", tensor.view())].into_iter()).unwrap();
     file
 }
 
 #[test]
 fn a_header_may_be_spelt_as_other_writers_spell_it() {
     let file = npy_file("{\"shape\":(2L,3L),\"fortran_order\":True,\"descr\":\"u1\"}", &[1, 4, 2, 5, 3, 6]);
-    let tensor = read_one(Cursor::new(file), None).unwrap();
+    let tensor = read_one(&file, None).unwrap();
     assert_eq!((tensor.shape(), tensor.bytes()), (&[2, 3][..], &[1, 2, 3, 4, 5, 6][..]));
 }
 
@@ -50,14 +50,14 @@ fn a_single_array_that_cannot_be_read_is_refused_with_the_cause() {
         (proto(22, &[1 << 39]), "takes 549755813888 bytes, but the data has 0"),
     ];
     for (file, cause) in cases {
-        let message = read_one(Cursor::new(file), Some(DType::F32)).unwrap_err().to_string();
+        let message = read_one(&file, Some(DType::F32)).unwrap_err().to_string();
         assert!(message.contains(cause), "{message}");
     }
 }
 
 #[test]
 fn a_damaged_archive_is_refused_with_the_cause() {
-    let read = |file: &[u8]| npz::read(Cursor::new(file), |_| None);
+    let read = |file: &[u8]| npz::read(file, |_| None);
     let file = npz_file();
     let [(name, tensor)] = &read(&file).unwrap()[..] else { panic!("a repeated name is written twice") };
     assert_eq!((name.as_str(), tensor.as_slice().unwrap()), ("a/b", &[0x1234_5678_i32, 9][..]));
@@ -65,7 +65,7 @@ fn a_damaged_archive_is_refused_with_the_cause() {
     let mut flipped = file.clone();
     flipped[file.windows(4).position(|bytes| bytes == [0x78, 0x56, 0x34, 0x12]).unwrap()] ^= 1;
     let cases = [
-        (&flipped[..], "array 'a/b': Invalid checksum"),
+        (&flipped[..], "array 'a/b': it is damaged: its checksum does not match"),
         (&file[..file.len() - 30], "truncated or damaged"),
         (&array("'<f4'", "(0,)", &[]), "use --input NAME=FILE"),
         (b"{}", "not an .npz archive"),
