@@ -73,8 +73,9 @@ class Value:
         if "tensor" in self.ports:
             return self._array("tensor", outputs)
         elements, shapes = self._array("elements", outputs), self._array("shapes", outputs)
-        members = np.split(elements, np.cumsum(shapes.prod(axis=1)))
-        return [member.reshape(shape) for member, shape in zip(members, shapes, strict=False)]
+        members = np.split(elements, np.cumsum(np.abs(shapes).prod(axis=1)))
+        # The row of a member whose rank is lower than the highest ends in -1s.
+        return [member.reshape(shape[shape >= 0]) for member, shape in zip(members, shapes, strict=False)]
 
     def _array(self, role: str, outputs: Mapping[str, tuple[list[int], Any]]) -> Array:
         port = self.ports[role]

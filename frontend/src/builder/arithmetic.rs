@@ -2,7 +2,7 @@
 
 use std::ops::{Add, BitAnd, BitOr, BitXor, Div, Mul, Neg, Not, Rem, Shl, Shr, Sub};
 
-use onrush_ir::{Binary, DType, Dim, Scalar, ScalarOp, Unary};
+use onrush_ir::{Binary, DType, Dim, Op, Reducer, Scalar, ScalarOp, Unary};
 
 use super::{Builder, Tensor};
 
@@ -126,8 +126,36 @@ impl<'a> Tensor<'a> {
         number.into_tensor(self.builder, self.dtype())
     }
 
-    unary_methods!(abs: Abs, floor: Floor, ceil: Ceil, round: Round, sqrt: Sqrt, exp: Exp, expm1: Expm1, log: Log);
+    unary_methods!(abs: Abs, floor: Floor, ceil: Ceil, round: Round, sqrt: Sqrt, exp: Exp, expm1: Expm1);
     unary_methods!(log1p: Log1p, sin: Sin, cos: Cos, atan: Atan, tanh: Tanh, erf: Erf);
+
+    /// The logarithm of a sum of exponentials keeps what is small beside a term of exactly 1, as the greatest term of a
+    /// softmax is. Otherwise a probability near 1 would have a logarithm of 0.
+    pub fn log(self) -> Tensor<'a> {
+        let Some((exponents, axes)) = self.as_sum_of_exponentials() else { return self.unary(Unary::Log) };
+        let ones = exponents.eq(0).cast(exponents.dtype()).sum(&axes);
+        let rest = exponents.eq(0).select(0, exponents.exp()).sum(&axes);
+        ones.gt(0).select((rest + (ones - 1)).log1p(), rest.unary(Unary::Log)).reshape(&self.shape()).cast(self.dtype())
+    }
+
+    fn as_sum_of_exponentials(self) -> Option<(Tensor<'a>, Vec<usize>)> {
+        let rounds = |op: &Op| matches!(op, Op::Map(ScalarOp::Cast(to)) if to.is_float());
+        let (Op::Reduce { reducer: Reducer::Sum, axes }, terms) =
+            self.producer(|op| rounds(op) || *op == Op::Reshape)?
+        else {
+            return None;
+        };
+        let (op, exponents) = terms.producer(rounds)?;
+        (op == Op::Map(Unary::Exp.into())).then_some((exponents, axes))
+    }
+
+    /// The op that computes this and its first operand, looking through a few of the ops that `skips` accepts.
+    fn producer(self, skips: impl Fn(&Op) -> bool) -> Option<(Op, Tensor<'a>)> {
+        let step = |x: Tensor<'a>| {
+            x.inspect(|node, _| Some((node.op.clone(), Tensor { value: *node.operands.first()?, ..x })))
+        };
+        std::iter::successors(step(self), |(_, operand)| step(*operand)).take(4).find(|(op, _)| !skips(op))
+    }
 
     pub fn sigmoid(self) -> Tensor<'a> {
         1.0 / ((-self).exp() + 1.0)
@@ -186,7 +214,8 @@ impl<'a> Tensor<'a> {
 
     /// Converts between types that have arithmetic, or `Bool`. For the others, see `ops::cast::convert`.
     pub fn cast(self, dtype: DType) -> Tensor<'a> {
-        self.builder.map(ScalarOp::Cast(dtype), &[self])
+        let as_sizes = matches!(dtype, DType::I64 | DType::I32).then(|| self.truncated_sizes()).flatten();
+        as_sizes.map_or_else(|| self.builder.map(ScalarOp::Cast(dtype), &[self]), |sizes| sizes.cast(dtype))
     }
 
     pub fn bitcast(self, dtype: DType) -> Tensor<'a> {

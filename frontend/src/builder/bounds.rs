@@ -47,7 +47,7 @@ fn derive(scope: &Scope, node: &Node, elements: Option<&Elements>) -> Option<Bou
             let (min, max) = itertools::Itertools::minmax(values.iter().map(|x| x.to_i128() as i64)).into_option()?;
             Bounds::between(min, max)
         }
-        _ if elements.is_some_and(|elements| elements.len() == 1) => {
+        _ if elements.is_some_and(|elements| elements.len() == 1 && elements[0].dim().is_some()) => {
             let only = elements?[0].dim()?;
             Bounds::between(&only, &only)
         }

@@ -10,6 +10,7 @@ use onrush_ir::dim::known_sizes;
 use onrush_ir::graph::Coordinate;
 use onrush_ir::{Binary, DType, Dim, Graph, Node, Op, Scalar, ScalarOp, Type, Unary, Value, Weight};
 
+use super::ratio::Ratio;
 use super::scope::Scope;
 use crate::limits::{MAX_ELEMENTS, MAX_RANK};
 
@@ -21,6 +22,10 @@ pub enum Element {
     Constant(Scalar),
     /// An `I64`, an `I32` or a `Bool`. It is never a constant.
     Dim(Dim),
+    /// An `F32` or an `F64` that is computed from sizes.
+    Ratio(Ratio),
+    /// Data decides it. Its neighbours may be known all the same.
+    Unknown,
 }
 
 pub type Elements = Arc<[Element]>;
@@ -33,7 +38,7 @@ impl Element {
     pub fn constant(&self) -> Option<Scalar> {
         match self {
             Element::Constant(scalar) => Some(*scalar),
-            Element::Dim(_) => None,
+            _ => None,
         }
     }
 
@@ -42,24 +47,40 @@ impl Element {
             Element::Constant(scalar) if scalar.dtype().is_float() || scalar.dtype().is_storage_only() => None,
             Element::Constant(scalar) => i64::try_from(scalar.to_i128()).ok().map(Dim::new),
             Element::Dim(dim) => Some(dim.clone()),
+            Element::Ratio(_) | Element::Unknown => None,
+        }
+    }
+
+    fn ratio(&self) -> Option<Ratio> {
+        match self {
+            Element::Constant(scalar) => Ratio::of_constant(*scalar),
+            Element::Dim(dim) => Ratio::whole(dim.clone()),
+            Element::Ratio(ratio) => Some(ratio.clone()),
+            Element::Unknown => None,
         }
     }
 }
 
-/// The elements of a node's result, if it is small and they follow from those of its operands.
+/// The elements of a node's result, if it is small and some follow from those of its operands.
 pub fn elements(scope: &Scope, node: &Node) -> Option<Elements> {
     let (dtype, shape) = (node.ty.dtype, known_sizes(&node.ty.shape)?);
-    let count = shape.iter().fold(1, |count: usize, &size| count.saturating_mul(size));
+    let count = count_of(&shape);
     if count > MAX_EVALUATED || node.op.has_effect() {
         return None;
     }
-    let operands = node.operands.iter().map(|&operand| {
-        let elements = scope.facts[operand.index()].elements.as_deref()?;
-        Some(Small { elements, shape: known_sizes(scope.graph.shape(operand))? })
+    let facts = |operand: &Value| scope.facts[operand.index()].elements.as_deref();
+    if !node.operands.is_empty() && node.operands.iter().all(|operand| facts(operand).is_none()) {
+        return None;
+    }
+    let unknown = [const { Element::Unknown }; MAX_EVALUATED];
+    let operands = node.operands.iter().map(|operand| {
+        let shape = known_sizes(scope.graph.shape(*operand))?;
+        Some(Small { elements: facts(operand).or_else(|| unknown.get(..count_of(&shape)))?, shape })
     });
     let operands: Vec<Small> = operands.collect::<Option<_>>()?;
     let each = |element: &dyn Fn(usize, Vec<i64>) -> Option<Element>| -> Option<Elements> {
-        (0..count).map(|offset| element(offset, position(offset, &shape))).collect()
+        let all = (0..count).map(|offset| element(offset, position(offset, &shape)).unwrap_or(Element::Unknown));
+        Some(all.collect::<Elements>()).filter(|all| count == 0 || all.iter().any(|x| *x != Element::Unknown))
     };
     let known = |dims: &[Dim]| dims.iter().map(Dim::known).collect::<Option<Vec<i64>>>();
     let looked_up = |coordinates: &[Coordinate], indices: &[Small], offset: usize, at: &[i64]| -> Option<Vec<i64>> {
@@ -130,6 +151,10 @@ pub fn elements(scope: &Scope, node: &Node) -> Option<Elements> {
     }
 }
 
+fn count_of(shape: &[usize]) -> usize {
+    shape.iter().fold(1, |count: usize, &size| count.saturating_mul(size))
+}
+
 struct Small<'a> {
     elements: &'a [Element],
     shape: Vec<usize>,
@@ -162,6 +187,10 @@ fn apply(op: ScalarOp, result: DType, operands: &[&Element]) -> Option<Element> 
     }
     if let (ScalarOp::Select, Some(condition)) = (op, operands[0].constant()) {
         return Some(operands[if condition.bits() != 0 { 1 } else { 2 }].clone());
+    }
+    if matches!(result, DType::F32 | DType::F64) {
+        let ratios: Vec<Ratio> = operands.iter().map(|operand| operand.ratio()).collect::<Option<_>>()?;
+        return Ratio::apply(op, &ratios).map(Element::Ratio);
     }
     if !matches!(result, DType::I64 | DType::I32 | DType::Bool) {
         return None;

@@ -20,6 +20,7 @@ mod evaluate;
 mod index;
 mod knowledge;
 mod products;
+mod ratio;
 mod scope;
 mod tensor;
 mod views;

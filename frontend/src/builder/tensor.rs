@@ -4,6 +4,7 @@ use onrush_ir::dim::known_sizes;
 use onrush_ir::{DType, Dim, Node, Op, Scalar, Type, Value, Weight};
 
 use super::evaluate::{Element, Spelling};
+use super::ratio::EXACT;
 use super::scope::Facts;
 use super::{Builder, ScopeId, all, at_most};
 use crate::error::Result;
@@ -155,6 +156,21 @@ impl<'a> Tensor<'a> {
         let value = self.builder.capture(self, self.builder.current.get());
         let variable = self.builder.variable().within(min, max);
         self.builder.edit(self.builder.current.get(), |graph| graph.measure(variable, value))
+    }
+
+    /// As `I64`, if this is a float tensor of sizes that this variant takes to be small enough for exact arithmetic.
+    pub(super) fn truncated_sizes(self) -> Option<Tensor<'a>> {
+        let elements = self.inspect(|_, facts| facts.elements.clone())?;
+        let dims = elements.iter().any(|element| matches!(element, Element::Ratio(_))).then(|| {
+            elements.iter().map(|element| match element {
+                Element::Constant(scalar) => Element::Constant(scalar.cast(DType::I64)).dim(),
+                Element::Ratio(ratio) => {
+                    ratio.peaks.iter().all(|peak| self.builder.assume(at_most(peak, EXACT))).then(|| ratio.truncated())
+                }
+                Element::Dim(_) | Element::Unknown => None,
+            })
+        });
+        Some(self.builder.dims(&dims?.collect::<Option<Vec<_>>>()?).reshape(&self.shape()))
     }
 
     /// The same tensor without the nodes that led to it, if its elements are known.

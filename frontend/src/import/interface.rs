@@ -8,7 +8,7 @@ use std::collections::HashMap;
 use itertools::Itertools;
 use onrush_ir::{DType, Dim, Extent, Input, Scalar, Symbol, Type, Weight};
 
-use super::item::{Item, Layout};
+use super::item::{Item, Layout, Sizes};
 use super::walk::Names;
 use crate::Options;
 use crate::builder::{Builder, Tensor, equal};
@@ -26,6 +26,8 @@ pub struct Interface<'m> {
     ports: Vec<Input>,
     /// Each input of the graph that the caller gives, with the layout of its ports. They take up `ports` in order.
     inputs: Vec<(&'m str, Layout)>,
+    /// The port and the axis at which each name of a dynamic size first appears.
+    first_named: HashMap<String, (u32, usize)>,
 }
 
 impl<'m> Interface<'m> {
@@ -38,7 +40,7 @@ impl<'m> Interface<'m> {
         if let Some(name) = graph.input.iter().map(|input| &input.name).duplicates().next() {
             return Err(invalid!("two inputs are named {}", Quoted(name)));
         }
-        let mut interface = Interface { file, options, ports: vec![], inputs: vec![] };
+        let mut interface = Interface { file, options, ports: vec![], inputs: vec![], first_named: HashMap::new() };
         let dense = graph.initializer.iter().map(|tensor| (tensor.name.as_str(), Some(tensor)));
         let sparse = graph.sparse_initializer.iter().map(|tensor| (tensor.values.name.as_str(), None));
         let stored: HashMap<_, _> = dense.chain(sparse).collect();
@@ -53,6 +55,8 @@ impl<'m> Interface<'m> {
                 .map_err(|error| error.within(format_args!("input {}", Quoted(&input.name))))?;
         }
         interface.apply_options()?;
+        let named = interface.named_axes().map(|(name, (index, _, axis))| (name.to_owned(), (index, axis)));
+        interface.first_named = named.collect_vec().into_iter().rev().collect();
         Ok(interface)
     }
 
@@ -92,7 +96,7 @@ impl<'m> Interface<'m> {
             let (dtype, shape) = tensor_type(sequence.element.as_ref().ok_or_else(untyped)?)?;
             self.ports.push(port("#elements", dtype, vec![dynamic(None)]));
             self.ports.push(port("#shapes", DType::I64, vec![dynamic(None), fixed(shape.len() as i64)]));
-            return Ok(Layout::Sequence(dtype, Some(vec![None; shape.len()])));
+            return Ok(Layout::Sequence(dtype, Some(Sizes::unknown(shape.len()))));
         }
         let (dtype, shape) = tensor_type(ty)?;
         let layout = Layout::Tensor(dtype, shape.len());
@@ -151,7 +155,7 @@ impl<'m> Interface<'m> {
             names.define(name, builder.constant(Weight::new(name, value.clone())).into())?;
         }
         let mut tensors = (0..).zip(&self.ports).map(|(index, port)| {
-            let shape = (0..port.shape.len()).map(|axis| size(builder, index, port, axis));
+            let shape = (0..port.shape.len()).map(|axis| self.size(builder, index, port, axis));
             let given = builder.input(&port.name, Type::new(port.dtype, shape.collect_vec()));
             match &port.default {
                 Some(default) if !port.name.ends_with("#present") && builder.assume_default(index, &port.name) => {
@@ -175,17 +179,34 @@ impl<'m> Interface<'m> {
         })
     }
 
-    pub fn repeats_a_name(&self) -> bool {
-        !self.named_axes().map(|(name, _)| name).all_unique()
+    /// Whether the names of sizes say anything about how they relate.
+    pub fn has_telling_names(&self) -> bool {
+        self.named_axes().count() > self.first_named.len() || self.first_named.keys().any(|name| name.contains('+'))
     }
 
-    /// Assumes that axes with one name have one size.
+    /// Assumes that axes with one name have one size, and that one named `a + b` is as long as those two.
     pub fn assume_names(&self, builder: &Builder) {
         let mut first = HashMap::new();
         for (name, (index, port, axis)) in self.named_axes() {
-            let own = size(builder, index, port, axis);
+            let own = self.size(builder, index, port, axis);
             builder.assume(equal(&*first.entry(name).or_insert(own.clone()), own));
         }
+        for name in self.named_axes().map(|(name, _)| name).filter(|name| name.contains('+')).unique() {
+            if let Some(sum) = name.split('+').map(|term| first.get(term.trim())).sum::<Option<Dim>>() {
+                builder.assume(equal(&first[name], sum));
+            }
+        }
+    }
+
+    /// The first axis that has a name lends it to its symbol. The others are called after their input.
+    fn size(&self, builder: &Builder, index: u32, port: &Input, axis: usize) -> Dim {
+        let extent = &port.shape[axis];
+        if let Some(size) = extent.fixed() {
+            return Dim::new(size);
+        }
+        let name = extent.name.clone().filter(|name| self.first_named[name] == (index, axis));
+        let name = Plain(&name.unwrap_or_else(|| format!("{}[{axis}]", port.name))).to_string();
+        builder.declare(Symbol::axis(index, axis as u32, &name).within(extent.min, extent.max))
     }
 
     /// The output ports, by name.
@@ -195,7 +216,7 @@ impl<'m> Interface<'m> {
         let mut ports = vec![];
         for name in self.wanted() {
             let item = match (names.get(name), types.get(name)) {
-                (Some(item), Some(ty)) => checked_output(name, item, ty.as_ref())?,
+                (Some(item), Some(ty)) => checked_output(names.builder, name, item, ty.as_ref())?,
                 (Some(item), None) => item,
                 (None, Some(_)) => return Err(invalid!("nothing computes the output {}", Quoted(name))),
                 (None, None) => return Err(Error::Options(format!("the model has no tensor {}", Quoted(name)))),
@@ -209,13 +230,18 @@ impl<'m> Interface<'m> {
 }
 
 /// Declared sizes are often stale and are ignored, but a wrong type means that the model is not what its maker meant.
-fn checked_output<'a>(name: &str, item: Item<'a>, ty: Option<&TypeProto>) -> Result<Item<'a>> {
+fn checked_output<'a>(builder: &'a Builder, name: &str, item: Item<'a>, ty: Option<&TypeProto>) -> Result<Item<'a>> {
     let declared = ty.and_then(|ty| dtype(ty.tensor.as_ref()?.elem_type.into()).ok());
     if let (Item::Tensor(tensor), Some(declared)) = (&item, declared) {
         let (name, actual) = (Quoted(name), tensor.dtype());
         ensure!(actual == declared, "output {name} is declared as {declared}, but the graph computes {actual}");
     }
-    Ok(item)
+    Ok(match item {
+        Item::Tensor(_) | Item::Sequence(_) if ty.is_some_and(|ty| ty.optional.is_some()) => {
+            Item::Optional(builder.scalar(DType::Bool, 1), Some(Box::new(item)))
+        }
+        _ => item,
+    })
 }
 
 fn tensor_type(ty: &TypeProto) -> Result<(DType, Vec<Extent>)> {
@@ -242,15 +268,4 @@ fn dynamic(name: Option<&str>) -> Extent {
 
 fn axis_name(port: &Input, axis: usize) -> String {
     port.shape[axis].name.clone().unwrap_or_else(|| format!("{}[{axis}]", port.name))
-}
-
-fn size(builder: &Builder, index: u32, port: &Input, axis: usize) -> Dim {
-    let extent = &port.shape[axis];
-    extent.fixed().map_or_else(
-        || {
-            let symbol = Symbol::axis(index, axis as u32, &Plain(&axis_name(port, axis)).to_string());
-            builder.declare(symbol.within(extent.min, extent.max))
-        },
-        Dim::new,
-    )
 }

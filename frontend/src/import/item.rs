@@ -22,15 +22,43 @@ pub enum Sequence<'a> {
     Packed(Packed<'a>),
 }
 
-/// Any number of tensors of one rank.
+/// Any number of tensors.
 #[derive(Clone)]
 pub struct Packed<'a> {
     /// The elements of all the tensors, one after another.
     pub elements: Tensor<'a>,
-    /// `I64`, with a row for each tensor.
+    /// `I64`, with a row for each tensor. The row of one whose rank is lower than the highest ends in -1s.
     pub shapes: Tensor<'a>,
+    pub sizes: Sizes,
+}
+
+/// What the tensors of a sequence have in common.
+#[derive(Clone, PartialEq)]
+pub struct Sizes {
     /// The size of each axis, where all the tensors are known to share it.
-    pub sizes: Vec<Option<Dim>>,
+    pub axes: Vec<Option<Dim>>,
+    /// Whether some tensors may have fewer axes.
+    pub is_ragged: bool,
+}
+
+impl Sizes {
+    pub fn of(shape: &[Dim]) -> Sizes {
+        Sizes { axes: shape.iter().cloned().map(Some).collect(), is_ragged: false }
+    }
+
+    pub fn unknown(rank: usize) -> Sizes {
+        Sizes { axes: vec![None; rank], is_ragged: false }
+    }
+
+    pub fn join(&self, other: &Sizes) -> Sizes {
+        if self.is_ragged || other.is_ragged || self.axes.len() != other.axes.len() {
+            return Sizes { is_ragged: true, ..Sizes::unknown(self.axes.len().max(other.axes.len())) };
+        }
+        Sizes {
+            axes: self.axes.iter().zip(&other.axes).map(|(a, b)| a.clone().filter(|_| a == b)).collect(),
+            is_ragged: false,
+        }
+    }
 }
 
 /// The kind of an item, which decides the tensors that carry it into and out of a region or the model.
@@ -39,7 +67,7 @@ pub enum Layout {
     /// A type and a rank.
     Tensor(DType, usize),
     /// As [`Packed`]. There are no sizes for a sequence that is always empty.
-    Sequence(DType, Option<Vec<Option<Dim>>>),
+    Sequence(DType, Option<Sizes>),
     /// The content, if it is ever there, then a flag. Content that is absent is made of zeros.
     Optional(Option<Box<Layout>>),
 }
@@ -89,13 +117,7 @@ impl<'a> Item<'a> {
     pub fn layout(&self) -> Layout {
         match self {
             Item::Tensor(tensor) => Layout::Tensor(tensor.dtype(), tensor.rank()),
-            Item::Sequence(Sequence::List(dtype, list)) => {
-                let sizes = list.iter().map(|tensor| tensor.shape().into_iter().map(Some).collect_vec());
-                Layout::Sequence(*dtype, sizes.reduce(|a, b| shared_sizes(&a, &b)))
-            }
-            Item::Sequence(Sequence::Packed(packed)) => {
-                Layout::Sequence(packed.elements.dtype(), Some(packed.sizes.clone()))
-            }
+            Item::Sequence(sequence) => Layout::Sequence(sequence.dtype(), sequence.sizes()),
             Item::Optional(_, content) => Layout::Optional(content.as_ref().map(|content| Box::new(content.layout()))),
         }
     }
@@ -116,10 +138,6 @@ impl<'a> Item<'a> {
     }
 }
 
-fn shared_sizes(a: &[Option<Dim>], b: &[Option<Dim>]) -> Vec<Option<Dim>> {
-    a.iter().zip(b).map(|(a, b)| a.clone().filter(|_| a == b)).collect()
-}
-
 impl<'a> Sequence<'a> {
     pub fn dtype(&self) -> DType {
         match self {
@@ -135,22 +153,32 @@ impl<'a> Sequence<'a> {
         }
     }
 
-    /// As tensors of rank `rank`, unless they have another already.
-    pub fn packed(&self, builder: &'a Builder, rank: usize) -> Packed<'a> {
-        let (dtype, list) = match self {
-            Sequence::Packed(packed) => return packed.clone(),
-            Sequence::List(dtype, list) => (*dtype, list),
+    /// Packed so that tensors of `others` could join it.
+    pub fn packed(&self, builder: &'a Builder, others: Option<&Sizes>) -> Packed<'a> {
+        let sizes =
+            self.sizes().into_iter().chain(others.cloned()).reduce(|a, b| a.join(&b)).unwrap_or(Sizes::unknown(0));
+        let rank = Dim::new(sizes.axes.len() as i64);
+        let widened = |rows: Tensor<'a>| rows.pad_axis(1, 0, &rank - rows.size(1), -1);
+        let (elements, shapes) = match self {
+            Sequence::Packed(packed) => (packed.elements, widened(packed.shapes)),
+            Sequence::List(dtype, list) if list.is_empty() => {
+                (builder.zeros(*dtype, &[Dim::ZERO]), builder.zeros(DType::I64, &[Dim::ZERO, rank]))
+            }
+            Sequence::List(_, list) => {
+                let rows = list.iter().map(|tensor| widened(builder.dims(&tensor.shape()).unsqueeze(&[0])));
+                let flattened = list.iter().map(|tensor| tensor.flatten());
+                (builder.concat(&flattened.collect_vec(), 0), builder.concat(&rows.collect_vec(), 0))
+            }
         };
-        let Layout::Sequence(_, Some(sizes)) = Item::Sequence(self.clone()).layout() else {
-            let shapes = builder.zeros(DType::I64, &[Dim::ZERO, Dim::new(rank as i64)]);
-            return Packed { elements: builder.zeros(dtype, &[Dim::ZERO]), shapes, sizes: vec![None; rank] };
-        };
-        if !list.iter().map(|tensor| tensor.rank()).all_equal() {
-            builder.fail(unsupported!("a sequence of tensors of different ranks must be indexed by constants"));
-        }
-        let elements = builder.concat(&list.iter().map(|tensor| tensor.flatten()).collect_vec(), 0);
-        let shapes = builder.stack(&list.iter().map(|tensor| builder.dims(&tensor.shape())).collect_vec(), 0);
         Packed { elements, shapes, sizes }
+    }
+
+    /// Nothing if the sequence is always empty.
+    fn sizes(&self) -> Option<Sizes> {
+        match self {
+            Sequence::List(_, list) => list.iter().map(|tensor| Sizes::of(&tensor.shape())).reduce(|a, b| a.join(&b)),
+            Sequence::Packed(packed) => Some(packed.sizes.clone()),
+        }
     }
 }
 
@@ -161,16 +189,7 @@ impl Layout {
             (Layout::Tensor(..), Layout::Tensor(..)) => self.clone(),
             (Layout::Sequence(dtype, a), Layout::Sequence(other, b)) => {
                 ensure!(dtype == other, "a sequence holds {dtype} on one path and {other} on another");
-                Layout::Sequence(
-                    *dtype,
-                    match (a, b) {
-                        (Some(a), Some(b)) if a.len() != b.len() => {
-                            return Err(unsupported!("a sequence holds tensors of ranks {} and {}", a.len(), b.len()));
-                        }
-                        (Some(a), Some(b)) => Some(shared_sizes(a, b)),
-                        _ => a.clone().or(b.clone()),
-                    },
-                )
+                Layout::Sequence(*dtype, a.iter().chain(b).cloned().reduce(|a, b| a.join(&b)))
             }
             (Layout::Optional(None), Layout::Optional(content))
             | (Layout::Optional(content), Layout::Optional(None)) => Layout::Optional(content.clone()),
@@ -185,7 +204,8 @@ impl Layout {
     pub fn retain_sizes(&self, keep: &impl Fn(&Dim) -> bool) -> Layout {
         match self {
             Layout::Sequence(dtype, Some(sizes)) => {
-                Layout::Sequence(*dtype, Some(sizes.iter().map(|size| size.clone().filter(keep)).collect()))
+                let axes = sizes.axes.iter().map(|size| size.clone().filter(keep)).collect();
+                Layout::Sequence(*dtype, Some(Sizes { axes, ..*sizes }))
             }
             Layout::Optional(Some(content)) => Layout::Optional(Some(Box::new(content.retain_sizes(keep)))),
             _ => self.clone(),
@@ -216,7 +236,7 @@ impl Layout {
             (Layout::Sequence(dtype, sizes), _) => {
                 let empty = Sequence::List(*dtype, vec![]);
                 let sequence = if let Some(Item::Sequence(sequence)) = item { sequence } else { &empty };
-                let packed = sequence.packed(builder, sizes.as_ref().map_or(0, Vec::len));
+                let packed = sequence.packed(builder, sizes.as_ref());
                 vec![packed.elements, packed.shapes]
             }
         }

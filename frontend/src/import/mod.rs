@@ -16,7 +16,7 @@ mod survey;
 mod walk;
 
 use interface::Interface;
-pub use item::{Item, Layout, Packed, Sequence};
+pub use item::{Item, Layout, Packed, Sequence, Sizes};
 pub use node::{Node, Outputs, Subgraph};
 use onrush_ir::{Graph, Model, ModelInfo, Variant};
 use survey::Library;
@@ -96,7 +96,7 @@ impl Importer<'_> {
 
     fn fast(&self, mut knowledge: Knowledge) -> Result<Build> {
         knowledge.speculates = true;
-        let has_names = self.interface.repeats_a_name();
+        let has_names = self.interface.has_telling_names();
         match self.settle(knowledge.clone(), has_names).0 {
             // Exporters reuse names for sizes that cannot be equal.
             Err(_) if has_names => self.settle(knowledge, false).0,

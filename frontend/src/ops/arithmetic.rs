@@ -37,7 +37,7 @@ operators! {
     "IsNaN" => |node| Ok(super::cast::decoded(node.input(0)?).is_nan()),
     "Less" => |node| binary(node, Binary::Less),
     "LessOrEqual" => |node| binary(node, Binary::LessOrEqual),
-    "Log" => |node| unary(node, Unary::Log),
+    "Log" => |node| Ok(node.input(0)?.log()),
     "Log1p" => |node| unary(node, Unary::Log1p),
     "Max" => |node| fold(node, Binary::Max),
     "Mean" => mean,

@@ -37,7 +37,7 @@ pub fn convert(x: Tensor, to: DType, saturate: bool) -> Tensor {
     match Minifloat::of(to) {
         Some(format) => format.encode(decoded(x), saturate).bitcast(to),
         None if to == DType::F8E8M0 => encode_exponent(decoded(x).cast(DType::F32), Rounding::Up, saturate),
-        None if to.is_storage_only() => (decoded(x).cast(DType::U8) & ((1 << to.bits()) - 1)).bitcast(to),
+        None if to.is_storage_only() => encode_integer(decoded(x), to),
         None => decoded(x).cast(to),
     }
 }
@@ -55,6 +55,14 @@ pub fn decoded(x: Tensor) -> Tensor {
         }
         _ => Minifloat::of(dtype).map_or(x, |format| format.decode(x.bitcast(DType::U8).cast(DType::I32))),
     }
+}
+
+/// An integer wraps. ONNX leaves a float that is out of range undefined, and its reference makes it 0.
+fn encode_integer(x: Tensor, to: DType) -> Tensor {
+    let count = 1 << to.bits();
+    let least = if matches!(to, DType::I4 | DType::I2) { -count / 2 } else { 0 };
+    let x = if x.dtype().is_float() { (x.gt(least - 1) & x.lt(least + count)).select(x, 0) } else { x };
+    (x.cast(DType::U8) & (count - 1)).bitcast(to)
 }
 
 const F32_MANTISSA: i64 = 23;

@@ -57,12 +57,20 @@ fn branch(node: Node) -> Result<Vec<Item>> {
     ensure!(results[0].len() == results[1].len(), "its branches have different numbers of outputs");
     let pairs = || results[0].iter().zip(&results[1]).map(|(a, b)| (a.layout(), b.layout()));
     if pairs().any(|pair| matches!(pair, (Layout::Tensor(_, a), Layout::Tensor(_, b)) if a != b)) {
-        return take(builder.settle(&condition)?);
+        return take(
+            builder
+                .settle(&condition)
+                .map_err(|error| node.constants(0).err().filter(needs_inputs).unwrap_or(error))?,
+        );
     }
     let layouts: Vec<Layout> = pairs().map(|(a, b)| Ok(a.join(&b)?.retain_sizes(&is_older))).collect::<Result<_>>()?;
     let tensors = |side: usize| builder.inside(regions[side], || Ok(flatten(builder, &layouts, &results[side])));
     let joined = builder.join(condition.clone(), regions, [&tensors(0)?, &tensors(1)?])?;
     Ok(assemble(&layouts, &mut joined.into_iter()))
+}
+
+fn needs_inputs(error: &Error) -> bool {
+    matches!(error, Error::NeedsConstants { .. })
 }
 
 fn flatten<'a>(builder: &'a Builder, layouts: &[Layout], items: &[Item<'a>]) -> Vec<Tensor<'a>> {

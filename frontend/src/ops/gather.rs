@@ -26,19 +26,31 @@ fn gather_elements(node: Node) -> Result<Tensor> {
     Ok(data.take_along(axis, indices.positions(&data.size(axis))))
 }
 
-fn reduction(node: Node) -> Result<Option<Reducer>> {
+/// Scatters with the node's reduction. A mean takes in the data's own element, and rounds integers down.
+fn scatter<'a>(node: Node<'a>, data: Tensor<'a>, index: &[Index<'a>], updates: Tensor<'a>) -> Result<Tensor<'a>> {
     use Reducer::*;
-    node.choice(
-        "reduction",
-        &[("none", None), ("add", Some(Sum)), ("mul", Some(Product)), ("max", Some(Max)), ("min", Some(Min))],
-    )
+    if node.get("reduction", "none") != "mean" {
+        let reductions =
+            [("none", None), ("add", Some(Sum)), ("mul", Some(Product)), ("max", Some(Max)), ("min", Some(Min))];
+        return Ok(data.scatter(index, updates, node.choice("reduction", &reductions)?));
+    }
+    let wide = match data.dtype() {
+        dtype if dtype.is_float() => DType::F64,
+        dtype if dtype.is_unsigned() => DType::U64,
+        _ => DType::I64,
+    };
+    let ones = |like: Tensor| node.builder().full(wide, &like.shape(), 1);
+    let total = data.cast(wide).scatter(index, updates.cast(wide), Some(Sum));
+    let count = ones(data).scatter(index, ones(updates), Some(Sum));
+    Ok(if wide == DType::I64 { total / count - (total % count).lt(0).cast(wide) } else { total / count }
+        .cast(data.dtype()))
 }
 
 fn scatter_elements(node: Node) -> Result<Tensor> {
     let [data, indices, updates] = node.inputs()?;
     let axis = data.axis(node.get("axis", 0))?;
     let index = Index::along(axis, indices.positions(&data.size(axis)));
-    Ok(data.scatter(&index, updates.expect_shape(&indices.shape(), "its input 'updates'"), reduction(node)?))
+    scatter(node, data, &index, updates.expect_shape(&indices.shape(), "its input 'updates'"))
 }
 
 /// For indices whose last axis holds positions in the axes of `data` after the first `batch`: where each element of
@@ -80,7 +92,7 @@ fn gather_nd(node: Node) -> Result<Tensor> {
 fn scatter_nd(node: Node) -> Result<Tensor> {
     let [data, indices, updates] = node.inputs()?;
     let (index, shape) = slices(node, data, indices, 0)?;
-    Ok(data.scatter(&index, updates.expect_shape(&shape, "its input 'updates'"), reduction(node)?))
+    scatter(node, data, &index, updates.expect_shape(&shape, "its input 'updates'"))
 }
 
 fn tensor_scatter(node: Node) -> Result<Tensor> {

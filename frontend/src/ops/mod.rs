@@ -30,6 +30,7 @@ mod arithmetic;
 mod cast;
 mod control;
 mod conv;
+mod features;
 mod gather;
 mod generate;
 mod linear;
@@ -40,6 +41,7 @@ mod search;
 mod sequence;
 mod shape;
 mod slice;
+mod training;
 mod window;
 
 const FAMILIES: &[&[(&str, Operator)]] = &[
@@ -48,6 +50,7 @@ const FAMILIES: &[&[(&str, Operator)]] = &[
     cast::OPERATORS,
     control::OPERATORS,
     conv::OPERATORS,
+    features::OPERATORS,
     gather::OPERATORS,
     generate::OPERATORS,
     linear::OPERATORS,
@@ -58,6 +61,7 @@ const FAMILIES: &[&[(&str, Operator)]] = &[
     sequence::OPERATORS,
     shape::OPERATORS,
     slice::OPERATORS,
+    training::OPERATORS,
 ];
 
 /// What nearly every family uses.

@@ -6,7 +6,7 @@
 use super::control::repeat_items;
 use super::prelude::*;
 use super::slice::{by_sign, split_into};
-use crate::import::{Item, Packed, Sequence};
+use crate::import::{Item, Packed, Sequence, Sizes};
 use crate::limits::MAX_LIST;
 
 operators! {
@@ -58,25 +58,28 @@ fn start_of(packed: &Packed, position: &Dim) -> Dim {
     if *position == packed.shapes.size(0) {
         return packed.elements.count();
     }
-    if let Some(sizes) = packed.sizes.iter().cloned().collect::<Option<Vec<Dim>>>() {
+    if let Some(sizes) = packed.sizes.axes.iter().cloned().collect::<Option<Vec<Dim>>>() {
         return position * sizes.iter().product::<Dim>();
     }
-    let counts = packed.shapes.narrow(0, 0, position).reduce(Reducer::Product, &[1]);
+    let counts = packed.shapes.narrow(0, 0, position).abs().reduce(Reducer::Product, &[1]);
     counts.reduce_all(Reducer::Sum).to_count(&packed.elements.count())
 }
 
-fn shape_at(packed: &Packed, position: &Dim) -> Vec<Dim> {
+fn shape_at(packed: &Packed, position: &Dim) -> Result<Vec<Dim>> {
+    if packed.sizes.is_ragged {
+        return Err(unsupported!("it reads at run time from a sequence whose tensors differ in rank"));
+    }
     let (row, any_size) = (packed.shapes.at(0, position), Dim::new(crate::limits::MAX_ELEMENTS));
     let size = |(axis, size): (i64, &Option<Dim>)| size.clone().unwrap_or_else(|| row.at(0, axis).to_count(&any_size));
-    (0..).zip(&packed.sizes).map(size).collect()
+    Ok((0..).zip(&packed.sizes.axes).map(size).collect())
 }
 
 fn at<'a>(builder: &'a Builder, sequence: &Sequence<'a>, position: &Dim) -> Result<Tensor<'a>> {
     if let (Sequence::List(_, list), Some(position)) = (sequence, position.known()) {
         return Ok(list[position as usize]);
     }
-    let packed = sequence.packed(builder, 0);
-    let shape = shape_at(&packed, position);
+    let packed = sequence.packed(builder, None);
+    let shape = shape_at(&packed, position)?;
     builder.check_shape(&shape)?;
     Ok(packed.elements.narrow(0, start_of(&packed, position), shape.iter().product::<Dim>()).reshape(&shape))
 }
@@ -94,15 +97,14 @@ fn insert<'a>(sequence: &Sequence<'a>, position: &Dim, tensor: Tensor<'a>) -> Re
         let (head, tail) = list.split_at(position as usize);
         return Ok(Sequence::List(dtype, [head, &[tensor], tail].concat()));
     }
-    let packed = sequence.packed(builder, shape.len());
-    if packed.sizes.len() != shape.len() {
-        return Err(unsupported!("a sequence that is built at run time must hold tensors of one rank"));
-    }
-    let start = start_of(&packed, position);
+    let packed = sequence.packed(builder, Some(&Sizes::of(&shape)));
+    let (new, start) =
+        (Sequence::List(dtype, vec![tensor]).packed(builder, Some(&packed.sizes)), start_of(&packed, position));
+    let elements = splice(packed.elements, &start, &start, Some(new.elements));
     Ok(Sequence::Packed(Packed {
-        elements: splice(packed.elements, &start, &start, Some(tensor.flatten())),
-        shapes: splice(packed.shapes, position, position, Some(builder.dims(&shape).unsqueeze(&[0]))),
-        sizes: packed.sizes.into_iter().zip(shape).map(|(shared, size)| shared.filter(|x| *x == size)).collect(),
+        elements,
+        shapes: splice(packed.shapes, position, position, Some(new.shapes)),
+        ..packed
     }))
 }
 
@@ -111,7 +113,7 @@ fn erase(node: Node) -> Result<Sequence> {
     if let (Sequence::List(dtype, list), Some(position)) = (sequence, position.known()) {
         return Ok(Sequence::List(*dtype, [&list[..position as usize], &list[position as usize + 1..]].concat()));
     }
-    let (packed, next) = (sequence.packed(node.builder(), 0), &position + 1);
+    let (packed, next) = (sequence.packed(node.builder(), None), &position + 1);
     let elements = splice(packed.elements, &start_of(&packed, &position), &start_of(&packed, &next), None);
     Ok(Sequence::Packed(Packed { elements, shapes: splice(packed.shapes, &position, &next, None), ..packed }))
 }
@@ -176,10 +178,10 @@ fn concat_from_sequence(node: Node) -> Result<Tensor> {
         Sequence::List(_, list) => return Ok(builder.concat(list, axis_of(list[0].rank())?)),
         Sequence::Packed(packed) => packed,
     };
-    let (axis, mut shape) = (axis_of(packed.sizes.len())?, shape_at(packed, &Dim::ZERO));
+    let (axis, mut shape) = (axis_of(packed.sizes.axes.len())?, shape_at(packed, &Dim::ZERO)?);
     let is_free = builder.range(shape.len() as i64).eq(if is_new { -1 } else { axis as i64 });
     (packed.shapes.eq(builder.dims(&shape)) | is_free).require_all("the tensors of the sequence differ in shape");
-    if is_new || packed.sizes[axis].is_some() {
+    if is_new || packed.sizes.axes[axis].is_some() {
         let stacked = packed.elements.reshape(&[vec![sequence.length()], shape.clone()].concat()).move_axis(0, axis);
         if is_new {
             return Ok(stacked);
@@ -199,7 +201,7 @@ fn concat_from_sequence(node: Node) -> Result<Tensor> {
 fn split_to_sequence(node: Node) -> Result<Sequence> {
     let (builder, x, split) = (node.builder(), node.input(0)?, node.optional(1));
     let (axis, drops_axis) = (x.axis(node.get("axis", 0))?, split.is_none() && !node.get("keepdims", true));
-    let (size, mut sizes) = (x.size(axis), x.shape().into_iter().map(Some).collect_vec());
+    let (size, mut sizes) = (x.size(axis), Sizes::of(&x.shape()));
     let (lengths, known) = match split.filter(|split| split.rank() > 0) {
         Some(lengths) => {
             let is_short = lengths.count().known().is_some_and(|count| count <= 64) || lengths.known_dims().is_some();
@@ -222,18 +224,18 @@ fn split_to_sequence(node: Node) -> Result<Sequence> {
         ));
     }
     if split.is_none() {
-        sizes[axis] = Some(Dim::ONE);
+        sizes.axes[axis] = Some(Dim::ONE);
         if drops_axis {
-            sizes.remove(axis);
+            sizes.axes.remove(axis);
         }
-        let shapes = builder.dims(&sizes.iter().flatten().cloned().collect_vec());
+        let shapes = builder.dims(&sizes.axes.iter().flatten().cloned().collect_vec());
         let shapes = shapes.broadcast_to(&[size, shapes.count()]);
         return Ok(Sequence::Packed(Packed { elements: x.move_axis(axis, 0).flatten(), shapes, sizes }));
     }
     let are_sizes = (lengths.ge(0) & lengths.le(&size)).reduce_all(Reducer::Min);
     (are_sizes & lengths.reduce_all(Reducer::Sum).eq(&size))
         .require_all("the lengths of the parts do not add up to the axis");
-    sizes[axis] = None;
+    sizes.axes[axis] = None;
     let shapes =
         builder.range(x.rank() as i64).eq(axis as i64).select(lengths.unsqueeze(&[1]), builder.dims(&x.shape()));
     let elements = x.flatten().scatter(&[Index::At(packed_offsets(&x.shape(), axis, lengths))], x, None);
