@@ -102,6 +102,7 @@ impl Builder {
                 Type::new(tensor.dtype(), sizes.map(|(size, new)| new.as_ref().map_or(size, Dim::from)).collect_vec())
             });
             let (types, region) = (types.collect_vec(), self.open(state.len() + rows));
+            self.scopes.borrow_mut()[region.index()].round = Some(Dim::from(&counter));
             let round = self.inside(region, || {
                 let inputs =
                     types.iter().enumerate().map(|(at, ty)| self.add(&[], |graph, _| graph.input(at, ty.clone())));
@@ -124,6 +125,13 @@ impl Builder {
                 return self.close_loop(open, limit, proceed, round);
             }
         }
+    }
+
+    /// The number of the round of each loop around what is being built.
+    pub fn rounds(&self) -> Vec<Dim> {
+        let scopes = self.scopes.borrow();
+        let around = std::iter::successors(Some(self.current.get()), |scope| scopes[scope.index()].parent);
+        around.filter_map(|scope| scopes[scope.index()].round.clone()).collect()
     }
 
     /// Gives a variable to each size that a round changes. Returns whether any lacked one.

@@ -1,10 +1,19 @@
 //! Operations that combine many elements: reductions, windows, sorting, products and convolutions.
 
 use itertools::Itertools;
-use onrush_ir::graph::WindowAxis;
-use onrush_ir::{DType, Dim, Reducer};
+use onrush_ir::graph::{Attention, WindowAxis};
+use onrush_ir::{DType, Dim, Op, Reducer, Type};
 
-use super::{Tensor, equal};
+use super::{Builder, Tensor, equal};
+
+impl Builder {
+    /// Adds an [`Op::Attention`]. The caller sees to the types and shapes of the operands.
+    pub fn attention<'a>(&'a self, op: Attention, operands: &[Tensor<'a>]) -> Tensor<'a> {
+        let mut shape = operands[0].shape();
+        shape.last_mut().into_iter().zip(operands[2].shape().pop()).for_each(|(size, width)| *size = width);
+        self.add(operands, |graph, x| graph.add(Op::Attention(op), x, Type::new(DType::F32, shape)))
+    }
+}
 
 impl<'a> Tensor<'a> {
     /// Whether a reducer exists for this tensor's type. If not, that is an error.

@@ -29,6 +29,8 @@ pub(super) struct Scope {
     /// One for each node.
     pub facts: Vec<Facts>,
     pub parent: Option<ScopeId>,
+    /// The number of the round, if this is the body of a loop.
+    pub round: Option<Dim>,
     /// How many of the region's inputs come before the captured ones.
     pub reserved: usize,
     /// Values of the parent that are inputs of the region.

@@ -1,5 +1,7 @@
 //! Operations that move elements without computing any.
 
+use std::ops::Range;
+
 use itertools::Itertools;
 use onrush_ir::dim::decide;
 use onrush_ir::{Condition, DType, Dim};
@@ -155,6 +157,26 @@ impl<'a> Tensor<'a> {
         let kept = self.shape().into_iter().enumerate().filter(|(axis, _)| !axes.contains(axis));
         let shape = kept.map(|(_, size)| size).collect_vec();
         self.builder.add(&[self], |graph, x| graph.reshape(x[0], &shape))
+    }
+
+    /// Adds axes of size 1 at the end, so that the others line up further left when this broadcasts.
+    pub fn with_trailing_axes(self, count: usize) -> Tensor<'a> {
+        self.reshape(&[self.shape(), vec![Dim::ONE; count]].concat())
+    }
+
+    /// Replaces an axis by any number whose sizes have its size as their product.
+    pub fn split_axis(self, axis: usize, sizes: &[Dim]) -> Tensor<'a> {
+        let own = self.shape();
+        if self.has_axes(&[axis]) { self.reshape(&[&own[..axis], sizes, &own[axis + 1..]].concat()) } else { self }
+    }
+
+    /// Replaces any number of neighbouring axes by one.
+    pub fn merge_axes(self, axes: Range<usize>) -> Tensor<'a> {
+        if !self.has_axes(axes.end.checked_sub(1).as_slice()) {
+            return self;
+        }
+        let own = self.shape();
+        self.reshape(&[&own[..axes.start], &[own[axes.clone()].iter().product()], &own[axes.end..]].concat())
     }
 
     /// A tensor of rank 1 as one of rank `rank` that lies along `axis`, ready to broadcast.

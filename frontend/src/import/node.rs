@@ -30,6 +30,12 @@ impl<'a> Node<'a> {
         self.proto.output.first().map_or("", String::as_str)
     }
 
+    /// A number that differs from node to node, and from one call of a function to another.
+    pub fn identity(self) -> u64 {
+        let names = self.names.calls().chain([self.proto]).flat_map(|node| &node.output);
+        xxhash_rust::xxh3::xxh3_64(names.format("\0").to_string().as_bytes())
+    }
+
     /// Every input, with nothing for one that is left out.
     pub fn items(self) -> &'a [Option<Item<'a>>] {
         self.inputs

@@ -46,6 +46,11 @@ impl<'a> Names<'a> {
         self.depth
     }
 
+    /// The nodes that call the function that these names are in, innermost first.
+    pub fn calls(&self) -> impl Iterator<Item = &'a NodeProto> {
+        std::iter::successors(self.call, |call| call.caller.call).map(|call| call.node)
+    }
+
     pub fn define(&mut self, name: &'a str, item: Item<'a>) -> Result<()> {
         ensure!(self.items.insert(name, Some(item)).is_none(), "{} is defined twice", Quoted(name));
         Ok(())

@@ -4,6 +4,7 @@ use std::f64::consts::{FRAC_1_SQRT_2, PI};
 
 use super::arithmetic::{formula, formula_in_own_type};
 use super::prelude::*;
+use crate::error::Quoted;
 
 operators! {
     "Celu" => celu,
@@ -27,6 +28,35 @@ operators! {
     "SwiGLU" => |node| gated(node, |x| swish(x, node.get("alpha", 1.0))),
     "Swish" => |node| formula(node, |x| swish(x, node.get("alpha", 1.0))),
     "ThresholdedRelu" => |node| formula(node, |x| x.gt(node.get("alpha", 1.0)).select(x, 0)),
+}
+
+pub type Activation = Box<dyn for<'a> Fn(Tensor<'a>) -> Tensor<'a>>;
+
+/// The function that an attribute names, in any case. It takes the parameters that it has from the lists.
+pub fn named(
+    name: &str,
+    alphas: &mut dyn Iterator<Item = f64>,
+    betas: &mut dyn Iterator<Item = f64>,
+) -> Result<Activation> {
+    type Formula = for<'a> fn(Tensor<'a>, f64, f64) -> Tensor<'a>;
+    let (defaults, formula): (&[f64], Formula) = match name.to_ascii_lowercase().as_str() {
+        "affine" => (&[1.0, 0.0], |x, alpha, beta| x * alpha + beta),
+        "clip" => (&[f64::NEG_INFINITY, f64::INFINITY], |x, low, high| x.clamp(low, high)),
+        "elu" => (&[1.0], |x, alpha, _| elu(x, alpha)),
+        "hardsigmoid" => (&[0.2, 0.5], hard_sigmoid),
+        "leakyrelu" => (&[0.01], |x, alpha, _| x.lt(0).select(x * alpha, x)),
+        "relu" => (&[], |x, _, _| x.max(0)),
+        "scaledtanh" => (&[1.0, 1.0], |x, alpha, beta| (x * beta).tanh() * alpha),
+        "sigmoid" => (&[], |x, _, _| x.sigmoid()),
+        "softplus" => (&[], |x, _, _| softplus(x)),
+        "softsign" => (&[], |x, _, _| x / (x.abs() + 1.0)),
+        "tanh" => (&[], |x, _, _| x.tanh()),
+        "thresholdedrelu" => (&[1.0], |x, alpha, _| x.gt(alpha).select(x, 0)),
+        _ => return Err(unsupported!("its activation {} is not supported", Quoted(name))),
+    };
+    let alpha = defaults.first().map_or(0.0, |&default| alphas.next().unwrap_or(default));
+    let beta = defaults.get(1).map_or(0.0, |&default| betas.next().unwrap_or(default));
+    Ok(Box::new(move |x| formula(x, alpha, beta)))
 }
 
 pub fn elu(x: Tensor, alpha: f64) -> Tensor {

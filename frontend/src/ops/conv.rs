@@ -4,7 +4,7 @@ use super::prelude::*;
 use super::window::Window;
 
 operators! {
-    "AveragePool" => average_pool,
+    "AveragePool" => |node| average_pool(node, node.input(0)?),
     "Conv" => conv,
     "GlobalAveragePool" => |node| global_pool(node, Tensor::mean),
     "GlobalLpPool" => |node| global_pool(node, |x, axes| super::normalize::lp_norm(x, node.get("p", 2), |x| x.sum(axes))),
@@ -20,7 +20,7 @@ pub fn convolve<'a>(node: Node<'a>, x: Tensor<'a>, filters: Tensor<'a>) -> Resul
     Ok(x.conv(filters, node.get("group", 1), window.axes, &window.positions))
 }
 
-fn conv(node: Node) -> Result<Tensor> {
+pub fn conv(node: Node) -> Result<Tensor> {
     let [x, filters] = node.inputs()?;
     let y = convolve(node, x.widened(), filters.widened())?;
     let bias = node.optional(2).map(|bias| bias.widened().expect_shape(&[y.size(1)], "the bias").along(1, y.rank()));
@@ -31,9 +31,8 @@ fn global_pool<'a>(node: Node<'a>, pool: impl FnOnce(Tensor<'a>, &[usize]) -> Te
     super::arithmetic::formula_in_own_type(node, |x| pool(x, &(2..x.rank()).collect_vec()))
 }
 
-fn average_pool(node: Node) -> Result<Tensor> {
-    let (builder, x) = (node.builder(), node.input(0)?);
-    let window = Window::of_pool(node, x)?;
+pub fn average_pool<'a>(node: Node<'a>, x: Tensor<'a>) -> Result<Tensor<'a>> {
+    let (builder, window) = (node.builder(), Window::of_pool(node, x)?);
     let total = window.reduce(Reducer::Sum, x.widened());
     let mut count = total.like(1);
     for (axis, taps) in window.axes.iter().enumerate() {

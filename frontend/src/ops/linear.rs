@@ -8,7 +8,7 @@ operators! {
     "MatMul" => |node| node.inputs().map(|[a, b]| a.matmul(b).cast(a.dtype())),
 }
 
-fn gemm(node: Node) -> Result<Tensor> {
+pub fn gemm(node: Node) -> Result<Tensor> {
     let [a, b] = node.inputs()?;
     let ([_, _], dtype) = (b.sizes()?, a.dtype());
     ensure!(a.rank() == 2 || node.opset >= 29, "its first input has shape {:?}, but must have rank 2", a.shape());

@@ -27,40 +27,73 @@ fn apply<'a, T: Into<Outputs<'a>>>(
 
 mod activation;
 mod arithmetic;
+mod attention;
 mod cast;
 mod control;
 mod conv;
+mod conv_transpose;
+mod determinant;
+mod einsum;
 mod features;
+mod fourier;
 mod gather;
 mod generate;
 mod linear;
+mod linear_attention;
+mod loss;
+mod microsoft;
 mod normalize;
 mod pack;
+mod patches;
+mod quantize;
+mod random;
+mod recurrent;
 mod reduce;
+mod resize;
+mod sample;
 mod search;
 mod sequence;
 mod shape;
+mod signal;
 mod slice;
+mod suppression;
 mod training;
 mod window;
 
 const FAMILIES: &[&[(&str, Operator)]] = &[
     activation::OPERATORS,
     arithmetic::OPERATORS,
+    attention::OPERATORS,
     cast::OPERATORS,
     control::OPERATORS,
     conv::OPERATORS,
+    conv_transpose::OPERATORS,
+    determinant::OPERATORS,
+    einsum::OPERATORS,
     features::OPERATORS,
     gather::OPERATORS,
     generate::OPERATORS,
     linear::OPERATORS,
+    linear_attention::OPERATORS,
+    loss::OPERATORS,
+    microsoft::attention::OPERATORS,
+    microsoft::fused::OPERATORS,
+    microsoft::quantized::OPERATORS,
     normalize::OPERATORS,
     pack::OPERATORS,
+    patches::OPERATORS,
+    quantize::OPERATORS,
+    random::OPERATORS,
+    recurrent::OPERATORS,
     reduce::OPERATORS,
+    resize::OPERATORS,
+    sample::OPERATORS,
     search::OPERATORS,
     sequence::OPERATORS,
     shape::OPERATORS,
+    signal::OPERATORS,
     slice::OPERATORS,
+    suppression::OPERATORS,
     training::OPERATORS,
 ];
 
