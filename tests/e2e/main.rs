@@ -1,0 +1,3 @@
+//! End-to-end tests. They are modules of one binary, because each binary that links LLVM is slow to build.
+
+mod cli;
