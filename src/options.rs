@@ -86,6 +86,7 @@ named! {
     Simplify = "simplify",
     Layout = "layout",
     Fusion = "fusion",
+    Winograd = "winograd",
 }
 
 named! {

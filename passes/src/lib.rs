@@ -29,6 +29,8 @@ pub struct Settings {
     pub layout: bool,
     /// Whether a kernel may compute more than one op and the views that lead to it.
     pub fusion: bool,
+    /// Whether 3x3 convolutions may use Winograd's minimal filtering.
+    pub winograd: bool,
     /// Whether every product must be computed, even one with a factor that is known to be zero.
     pub strict: bool,
 }

@@ -1,6 +1,7 @@
 //! The CPU back end: a schedule for each family of kernel, then MLIR, LLVM, and one block of linked code.
 
 mod attention;
+mod blocks;
 mod link;
 mod llvm;
 mod loops;
@@ -9,6 +10,7 @@ mod register_tile;
 mod sort;
 mod tiles;
 mod transpose;
+mod winograd;
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 
@@ -42,7 +44,7 @@ fn schedule<'k>(kernel: &'k Kernel, target: &Target) -> Box<dyn Schedule + 'k> {
     match &kernel.family {
         Family::Loops(loops) => Box::new(loops::LoopSchedule::new(kernel, loops, target)),
         Family::Product(product) => Box::new(product::ProductSchedule::new(kernel, product, target)),
-        Family::Winograd(_) => unreachable!(),
+        Family::Winograd(conv) => Box::new(winograd::WinogradSchedule::new(conv, target)),
         Family::Attention(attention) => Box::new(attention::AttentionSchedule::new(attention, target)),
         Family::Sort(sort) => Box::new(sort::SortSchedule::new(sort)),
     }

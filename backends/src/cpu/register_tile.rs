@@ -17,6 +17,8 @@ const UNROLL: i64 = 4;
 /// A sum this short is written out.
 const MOST_UNROLLED: i64 = 8;
 
+const CACHE_LINE: usize = 64;
+
 #[derive(Clone)]
 pub struct RegisterTile {
     pub tile: Tile,
@@ -96,6 +98,22 @@ impl RegisterTile {
     pub fn store<'b>(&self, sums: &[Value<'b>], address: impl Fn(usize) -> Value<'b>) {
         let (lanes, vectors) = (self.tile.lanes, self.tile.vectors());
         sums.iter().enumerate().for_each(|(at, &sum)| address(at / vectors).plus(at % vectors * lanes).store(sum));
+    }
+
+    /// What the full tile at row `top` should prefetch, when the tiles of `rows` all go through these steps of a panel:
+    /// its share of the weights that come next in memory. Those belong to the next pass, or to the next product, so
+    /// weights stream in while the arithmetic runs.
+    pub fn ahead<'b>(
+        &self,
+        panel: Value<'b>,
+        steps: Range<Value<'b>>,
+        rows: Range<Value<'b>>,
+        top: Value<'b>,
+    ) -> (Value<'b>, Value<'b>) {
+        let (height, step_bytes) = (self.tile.rows, self.step_size() * panel.dtype().size());
+        let stride = top.builder().int(step_bytes).div_ceil((rows.end - rows.start) / height).min(CACHE_LINE);
+        let done = (top - rows.start) / height * (steps.end - steps.start);
+        (panel.to(DType::U8).at(steps.end * step_bytes + (done - steps.start) * stride), stride)
     }
 
     /// Adds the products of some steps to the sums, which are in row-major order.

@@ -9,10 +9,12 @@ mod normalize;
 mod print;
 mod rewrite;
 mod tile;
+mod winograd;
 mod work;
 
 pub use expr::{Expr, ExprId, Exprs, Load, Lookup, Source};
 pub use tile::{Dot, Tile};
+pub use winograd::{Matrix, Transforms};
 pub use work::instructions;
 
 use crate::{DType, Dim, Scalar, Symbol};
@@ -82,7 +84,7 @@ pub enum Rhs {
 /// for `input_y` and `input_x`, which cover every patch, with the padding included.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Winograd {
-    /// The side of a patch of the result: 2 or 4. A patch of the input is 2 longer.
+    /// The side of a patch of the result: one of [`Transforms::PATCHES`]. A patch of the input is 2 longer.
     pub patch: usize,
     pub image: Symbol,
     pub y: Symbol,
@@ -94,6 +96,9 @@ pub struct Winograd {
     pub input: ExprId,
     /// A buffer of transformed filters: `[panel, position in a patch of the input, channel, column in the panel]`.
     pub filters: usize,
+    /// The result as a plain sum. The transforms would spread a NaN or an infinity over its whole patch, so a patch that
+    /// comes out with one is computed again from this.
+    pub direct: ExprId,
     pub tile: Tile,
 }
 

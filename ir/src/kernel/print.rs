@@ -64,6 +64,7 @@ impl fmt::Display for Family {
             }
             Family::Winograd(w) => {
                 write!(f, "winograd of {} and packed in{}, patch {}, tile {}:", w.input, w.filters, w.patch, w.tile)?;
+                write!(f, " else {};", w.direct)?;
                 let (result, input) = ([&w.image, &w.y, &w.x, &w.column], [&w.input_y, &w.input_x, &w.channel]);
                 write!(f, " result {} input {}", loops(result), loops(input))
             }

@@ -28,7 +28,7 @@ impl Family {
             Family::Winograd(f) => {
                 let result = [&mut f.image, &mut f.y, &mut f.x, &mut f.column];
                 let input = [&mut f.input_y, &mut f.input_x, &mut f.channel];
-                (vec![], result.into_iter().chain(input).collect(), vec![&mut f.input])
+                (vec![], result.into_iter().chain(input).collect(), vec![&mut f.input, &mut f.direct])
             }
             Family::Attention(f) => {
                 let exprs = [&mut f.q, &mut f.k, &mut f.v, &mut f.score].into_iter().chain(&mut f.ruled_out);

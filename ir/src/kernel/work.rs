@@ -59,8 +59,12 @@ impl Kernel {
             _ => false,
         };
         let is_read = |expr: &Expr| matches!(expr, Expr::Load(load) if load.source == Source::Read(buffer));
-        let loads = self.exprs.iter().filter(|(_, expr)| is_read(expr));
-        (!is_packed).then(|| loads.map(|(id, _)| self.evaluations(id)).sum())
+        let usual = match &self.family {
+            Family::Winograd(winograd) => self.exprs.reachable([winograd.input, self.store.value]),
+            _ => self.live(),
+        };
+        let loads = usual.into_iter().filter(|&id| is_read(&self.exprs[id]));
+        (!is_packed).then(|| loads.map(|id| self.evaluations(id)).sum())
     }
 
     fn evaluations(&self, id: ExprId) -> Dim {

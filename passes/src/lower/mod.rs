@@ -5,7 +5,7 @@
 //! | `region` | walks one graph, and gives each stored value a place |
 //! | `control` | branches and loops |
 //! | `body` | builds one kernel's expressions, with all that is fused into it |
-//! | `loops`, `product`, `attention` | the kernel for each kind of op |
+//! | `loops`, `product`, `winograd`, `attention` | the kernel for each kind of op |
 //! | `plan` | the tables of the plan |
 
 mod attention;
@@ -15,6 +15,7 @@ mod loops;
 mod plan;
 mod product;
 mod region;
+mod winograd;
 
 use indexmap::{IndexMap, IndexSet};
 use onrush_ir::artifact::{DefaultValue, Entry, MAIN_ENTRY, Place, Plan, Port};

@@ -125,7 +125,10 @@ impl<'r, 'a, 'b> Region<'r, 'a, 'b> {
         match &self.graph[anchor].op {
             Op::Contract => self.contract(value, anchor),
             Op::Conv { groups, axes } if !fusion::is_expression(self.graph, anchor) => {
-                self.convolution(value, anchor, *groups, axes)
+                match self.winograd_patch(anchor, *groups, axes) {
+                    Some(patch) => self.winograd(value, anchor, axes, patch),
+                    None => self.convolution(value, anchor, *groups, axes),
+                }
             }
             Op::Attention(options) => self.attention(value, anchor, options),
             Op::Concat { axis } => {

@@ -21,6 +21,7 @@ use onrush_ir::kernel::{Kernel, Product, Rhs, iterations};
 use onrush_ir::{DType, Dim, Target};
 
 use super::Schedule;
+use super::blocks::{Blocks, Strip};
 use super::register_tile::{RegisterTile, Steps, known_multiple};
 use super::tiles::{Call, Part, Scratch, Stretch};
 use crate::element::{Run, Runs, Scope};
@@ -30,8 +31,6 @@ use crate::mlir::Value;
 /// the rows themselves out of the cache.
 const BLOCK_ROWS: usize = 256;
 
-const CACHE_LINE: usize = 64;
-
 pub struct ProductSchedule<'k> {
     product: &'k Product,
     registers: RegisterTile,
@@ -39,10 +38,7 @@ pub struct ProductSchedule<'k> {
     /// The loops of the sum, counted in steps. The first goes in chunks, if the panel is too deep for the cache.
     steps: Vec<Dim>,
     chunk: Option<i64>,
-    rows: Dim,
-    blocks: Dim,
-    /// Register tiles in a block of rows.
-    block_tiles: Dim,
+    blocks: Blocks,
     scratch: Scratch,
     /// Sums between blocks of the depth, and on their way to the epilogue.
     sums: Part,
@@ -77,10 +73,7 @@ impl<'k> ProductSchedule<'k> {
 
         let mut scratch = Scratch::new();
         let (lhs, most_tiles) = Lhs::new(kernel, product, target, BLOCK_ROWS / tile.rows, &mut scratch);
-        let rows = iterations(&product.rows);
-        let row_tiles = rows.ceil_div(tile.rows as i64);
-        let blocks = row_tiles.ceil_div(most_tiles as i64);
-        let block_tiles = row_tiles.ceil_div(blocks.max(1));
+        let blocks = Blocks::new(iterations(&product.rows), product.column.extent(), tile, most_tiles);
 
         let steps = lhs.steps(product);
         let inner: Dim = steps[1..].iter().product();
@@ -102,11 +95,7 @@ impl<'k> ProductSchedule<'k> {
         };
         let panel = scratch.add(rhs_dtype, packed_steps * registers.step_size() as i64);
         let square = scratch.add(dtype, (tile.lanes * tile.lanes) as i64);
-        Self { product, registers, lhs, steps, chunk, rows, blocks, block_tiles, scratch, sums, panel, square }
-    }
-
-    fn panels(&self) -> Dim {
-        self.product.column.extent().ceil_div(self.product.tile.columns as i64)
+        Self { product, registers, lhs, steps, chunk, blocks, scratch, sums, panel, square }
     }
 
     /// Steps for each value of the first loop of the sum.
@@ -115,25 +104,15 @@ impl<'k> ProductSchedule<'k> {
     }
 
     fn emit_stretch<'b>(&self, call: &Call<'_, 'b>, stretch: &Stretch<'b>) {
-        let (b, tile) = (call.scope.builder(), self.product.tile);
-        let [batch, block, panel] = stretch.outer[..] else { unreachable!("the grid has four axes") };
+        let (b, batch) = (call.scope.builder(), stretch.outer[0]);
         let scope = call.scope.in_iteration(&self.product.batch, batch);
-        let block_rows = scope.index(&self.block_tiles) * tile.rows;
-        let block_start = block * block_rows;
-        let clamped = |offset: Value<'b>| (block_start + offset).min(scope.index(&self.rows));
-        let rows = block_start + stretch.along.start * tile.rows..clamped(stretch.along.end * tile.rows);
-
-        b.when(stretch.is_first | panel.equals(0), || {
-            // Later panels of this call will want every row of the block.
-            let is_alone = stretch.is_last | panel.equals(scope.index(&self.panels()) - 1);
-            let wanted = is_alone.select(rows.start, block_start)..is_alone.select(rows.end, clamped(block_rows));
-            self.lhs.prepare(call, &scope, self.product, wanted, block_start);
-        });
+        let Strip { rows, block_start, panel, column, is_new, wanted } = self.blocks.strip(&scope, stretch);
+        b.when(is_new, || self.lhs.prepare(call, &scope, self.product, wanted, block_start));
 
         let all = scope.index(&self.steps[0]);
         let pass = |depth: Range<Value<'b>>| {
-            let column = panel * tile.columns;
-            let panel = self.panel(call, &scope, batch * scope.index(&self.panels()) + panel, column, depth.clone());
+            let panel =
+                self.panel(call, &scope, batch * scope.index(&self.blocks.panels) + panel, column, depth.clone());
             self.emit_pass(call, &Pass { scope: scope.clone(), rows: rows.clone(), block_start, column, depth, panel });
         };
         match self.chunk {
@@ -153,7 +132,7 @@ impl<'k> ProductSchedule<'k> {
             let rows = first..(first + tile.rows).min(pass.rows.end);
             let origin = if self.chunk.is_some() { pass.block_start } else { first };
             let sums_of = |row: Value<'b>| call.part(&self.sums).at((row - origin) * tile.columns);
-            self.registers.cover(rows.clone(), &self.rows, |top, height| {
+            self.registers.cover(rows.clone(), &self.blocks.rows, |top, height| {
                 let row_of = |row: usize| sums_of(top).plus(row * tile.columns);
                 let start = match self.chunk {
                     None => self.registers.zeros(top, height),
@@ -161,23 +140,14 @@ impl<'k> ProductSchedule<'k> {
                         self.registers.load(height, |row| is_first.select(b.zeros(self.registers.dtype), row_of(row)))
                     }
                 };
-                let ahead = (height == tile.rows).then(|| self.ahead(pass, first)).flatten();
+                let inner = scope.index(&self.inner_steps());
+                let steps = pass.depth.start * inner..pass.depth.end * inner;
+                let streams = height == tile.rows && matches!(self.product.rhs, Rhs::Packed(_));
+                let ahead = streams.then(|| self.registers.ahead(pass.panel, steps, pass.rows.clone(), first));
                 self.registers.store(&self.sum(call, pass, top, &start, ahead), row_of);
             });
             b.when(is_last, || self.epilogue(pass, rows, sums_of));
         });
-    }
-
-    /// Each register tile of a pass prefetches its share of the weights that follow the pass's own in memory: those of
-    /// the next pass, or of the next product. So weights stream in from memory while the arithmetic runs.
-    fn ahead<'b>(&self, pass: &Pass<'_, 'b>, first_row: Value<'b>) -> Option<(Value<'b>, Value<'b>)> {
-        let Rhs::Packed(_) = self.product.rhs else { return None };
-        let (b, rows, inner) = (first_row.builder(), self.product.tile.rows, pass.scope.index(&self.inner_steps()));
-        let step_bytes = self.registers.step_size() * pass.panel.dtype().size();
-        let stride = b.int(step_bytes).div_ceil((pass.rows.end - pass.rows.start) / rows).min(CACHE_LINE);
-        let (start, end) = (pass.depth.start * inner, pass.depth.end * inner);
-        let done = (first_row - pass.rows.start) / rows * (end - start);
-        Some((pass.panel.to(DType::U8).at(end * step_bytes + (done - start) * stride), stride))
     }
 
     /// Adds the pass's block of the depth to the sums of some rows.
@@ -272,7 +242,7 @@ fn fold_taps<'b>(
 
 impl Schedule for ProductSchedule<'_> {
     fn grid(&self) -> Vec<Dim> {
-        vec![iterations(&self.product.batch), self.blocks.clone(), self.panels(), self.block_tiles.clone()]
+        [vec![iterations(&self.product.batch)], self.blocks.grid()].concat()
     }
 
     fn scratch(&self) -> &Scratch {
