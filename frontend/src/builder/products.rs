@@ -61,9 +61,12 @@ impl<'a> Tensor<'a> {
         exp / exp.sum(axes)
     }
 
+    /// The greatest element adds exactly 1 to the sum. Keeping that apart preserves results near 0.
     pub fn log_softmax(self, axes: &[usize]) -> Tensor<'a> {
         let shifted = self - self.max_over(axes);
-        shifted - shifted.exp().sum(axes).log()
+        let (is_greatest, exp) = (shifted.eq(0), shifted.exp());
+        let ties = is_greatest.cast(self.dtype()).sum(axes) - 1;
+        shifted - (is_greatest.select(0, exp).sum(axes) + ties).log1p()
     }
 
     /// The running reduction along an axis, each element included.
