@@ -7,6 +7,7 @@ use std::sync::Once;
 use llvm_sys::core::*;
 use llvm_sys::error::{LLVMDisposeErrorMessage, LLVMGetErrorMessage};
 use llvm_sys::prelude::{LLVMContextRef, LLVMModuleRef};
+use llvm_sys::support::LLVMParseCommandLineOptions;
 use llvm_sys::target::*;
 use llvm_sys::target_machine::*;
 use llvm_sys::transforms::pass_builder::*;
@@ -16,7 +17,10 @@ use crate::Error;
 use crate::mlir::Session;
 
 /// Schedules have done the vectorising, unrolling and hoisting, so LLVM only tidies up before it selects instructions.
-const PIPELINE: &CStr = c"function(early-cse,instcombine<no-verify-fixpoint>,simplifycfg,loop(loop-rotate),early-cse,simplifycfg),globaldce";
+const PIPELINE: &CStr = c"function(early-cse,simplifycfg,loop(loop-rotate),early-cse,adce,simplifycfg),globaldce";
+
+/// A selection in a schedule is there because a branch would be mispredicted, or would split an inner loop.
+const OPTIONS: [&CStr; 2] = [c"onrush", c"-x86-cmov-converter=false"];
 
 /// LLVM's code generator for one target.
 pub struct Machine(LLVMTargetMachineRef);
@@ -30,7 +34,7 @@ pub struct Module {
 impl Machine {
     pub fn new(target: &Target) -> Result<Machine, Error> {
         static INITIALIZE: Once = Once::new();
-        // SAFETY: these only register LLVM's targets, and run once.
+        // SAFETY: these register LLVM's targets and set its options, once, before anything uses them.
         INITIALIZE.call_once(|| unsafe {
             LLVMInitializeX86TargetInfo();
             LLVMInitializeX86Target();
@@ -40,6 +44,7 @@ impl Machine {
             LLVMInitializeAArch64Target();
             LLVMInitializeAArch64TargetMC();
             LLVMInitializeAArch64AsmPrinter();
+            LLVMParseCommandLineOptions(OPTIONS.len() as i32, OPTIONS.map(CStr::as_ptr).as_ptr(), c"".as_ptr());
         });
         // The levels of x86-64 bring tuning that suits them, and no feature that the target lacks.
         let (triple, cpu) = match target.architecture {

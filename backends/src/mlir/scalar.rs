@@ -131,7 +131,8 @@ impl Builder {
             Binary::Xor => "arith.xori",
             Binary::Rem | Binary::Pow => unreachable!("{op:?} is expanded"),
         };
-        self.lanewise(name, &[a, b], dtype)
+        let result = self.lanewise(name, &[a, b], dtype);
+        if matches!(op, Binary::Min | Binary::Max) { result.opaque() } else { result }
     }
 
     fn compare<'b>(&'b self, relation: usize, a: Value<'b>, b: Value<'b>) -> Value<'b> {

@@ -67,6 +67,12 @@ impl<'b> Value<'b> {
         self.builder.declare(|state| Facts { level, block: state.open[level].0, constant: None, ..facts })
     }
 
+    /// The same value, which LLVM cannot see into. Its strength reduction computes divisions and extremes anew inside
+    /// the loops whose addresses depend on them, unless they are hidden.
+    pub(super) fn opaque(self) -> Self {
+        if self.ty() == Type::INDEX { self.builder.pure("llvm.freeze", vec![], &[self], self.ty()) } else { self }
+    }
+
     /// Whether the block that defines the value is still open.
     pub fn is_visible(self) -> bool {
         let facts = self.facts();
@@ -200,7 +206,7 @@ impl<'b, T: Operand<'b>> Div<T> for Value<'b> {
         match (self.known(), divisor.known()) {
             (_, Some(1)) | (Some(0), _) => self,
             (Some(_), Some(_)) => self.binary(Binary::Div, divisor),
-            _ => self.builder.lanewise("arith.divui", &[self, divisor], self.dtype()),
+            _ => self.builder.lanewise("arith.divui", &[self, divisor], self.dtype()).opaque(),
         }
     }
 }
