@@ -11,6 +11,8 @@ pub mod pipeline;
 mod report;
 mod source;
 mod text;
+#[doc(hidden)]
+pub mod verify;
 
 use std::path::Path;
 

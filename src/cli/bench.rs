@@ -9,7 +9,7 @@ use onrush::runtime::{self, Session, TensorView};
 use onrush_run::{ExecutionArgs, Failure, InputArgs, Result, print, print_json, views};
 use serde::Serialize;
 
-use super::flags::{CompilerArgs, Dim, check_distinct, parse_dim};
+use super::flags::{CompilerArgs, Dim, check_distinct, parse_size};
 use super::format::{count, duration};
 use super::made_up;
 use super::profile::Profile;
@@ -36,11 +36,6 @@ pub struct Bench {
     json: bool,
     #[command(flatten)]
     compiler: CompilerArgs,
-}
-
-fn parse_size(text: &str) -> Result<Dim, String> {
-    let dim = parse_dim(text)?;
-    if dim.1.start() == dim.1.end() { Ok(dim) } else { Err("an input needs one size, not a range".into()) }
 }
 
 #[derive(Serialize)]

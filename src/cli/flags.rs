@@ -88,6 +88,11 @@ pub fn parse_dim(text: &str) -> Result<Dim, String> {
     Ok((name.trim().to_owned(), low..=high))
 }
 
+pub fn parse_size(text: &str) -> Result<Dim, String> {
+    let dim = parse_dim(text)?;
+    if dim.1.start() == dim.1.end() { Ok(dim) } else { Err("an input needs one size, not a range".into()) }
+}
+
 pub fn check_distinct(dims: &[Dim]) -> Result {
     match dims.iter().enumerate().find(|(index, (name, _))| dims[..*index].iter().any(|(other, _)| other == name)) {
         Some((_, (name, _))) => Err(Failure::Usage(format!("--dim gives '{name}' twice"))),

@@ -8,6 +8,7 @@ mod inspect;
 mod made_up;
 mod profile;
 mod progress;
+mod verify;
 
 use std::path::PathBuf;
 
@@ -28,6 +29,8 @@ pub enum Command {
     Bench(bench::Bench),
     /// Describe an ONNX model, or an artifact and its kernels
     Inspect(inspect::Inspect),
+    /// Compare compiled results with the reference interpreter, and name the first node that differs
+    Verify(verify::Verify),
 }
 
 const EXAMPLES: &str = "Examples:
@@ -55,6 +58,7 @@ impl Command {
             Self::Run(Run { file, run, dims, compiler }) => run.run(|| compiler.load(&file, &dims.dim)),
             Self::Bench(bench) => bench.execute(),
             Self::Inspect(inspect) => inspect.execute(),
+            Self::Verify(verify) => verify.execute(),
         }
     }
 }

@@ -1,3 +1,5 @@
 //! End-to-end tests. They are modules of one binary, because each binary that links LLVM is slow to build.
 
 mod cli;
+mod random_graphs;
+mod verify;

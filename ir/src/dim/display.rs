@@ -5,6 +5,10 @@ use std::fmt::{self, Debug, Display, Formatter};
 use itertools::Itertools;
 
 use super::{Atom, AtomKind, Dim, Symbol};
+use crate::fingerprint::fingerprint;
+
+/// Atoms share their parts, so text can be exponentially longer than they are. A larger one is shown by a short hash.
+const MOST_SPELLED: usize = 48;
 
 impl Display for Dim {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
@@ -43,7 +47,18 @@ impl Display for Atom {
             AtomKind::Broadcast(_) => "broadcast",
             AtomKind::IfZero(..) => "if_zero",
         };
-        write!(f, "{name}({})", self.kind().operands().iter().format(", "))
+        match self.spelled_within(MOST_SPELLED) {
+            Some(_) => write!(f, "{name}({})", self.kind().operands().iter().format(", ")),
+            None => write!(f, "{name}(..{:04x})", fingerprint(self) as u16),
+        }
+    }
+}
+
+impl Atom {
+    /// What is left of a budget of atoms once this one is written out, if it fits.
+    fn spelled_within(&self, budget: usize) -> Option<usize> {
+        let terms = self.kind().operands().into_iter().flat_map(Dim::terms);
+        terms.flat_map(|term| &term.factors).try_fold(budget.checked_sub(1)?, |left, atom| atom.spelled_within(left))
     }
 }
 

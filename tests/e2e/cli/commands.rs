@@ -96,3 +96,17 @@ fn a_compile_that_is_killed_at_any_time_leaves_the_earlier_file_or_the_whole_new
     }
     assert!(interrupted > 0);
 }
+
+#[test]
+fn verify_compares_each_output_with_the_interpreter() {
+    let folder = Folder::new();
+    assert!(folder.succeed("verify digits.onnx").contains(" matches (error "));
+    let report = folder.json("verify digits.onnx");
+    assert!(report["first_difference"].is_null() && report["outputs"][0]["error"].as_f64().unwrap() < 1e-5);
+
+    // No two ways to sum agree to the last bit.
+    let failed = folder.command("verify digits.onnx --tolerance 0").output().unwrap();
+    assert_eq!(failed.status.code(), Some(1));
+    assert!(String::from_utf8(failed.stderr).unwrap().contains("first depart from the reference at node '"));
+    assert!(folder.fail("verify digits.rush", 1).contains("give the ONNX model"));
+}

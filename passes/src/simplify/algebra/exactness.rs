@@ -1,13 +1,18 @@
 //! Finds the values whose last bit matters.
 //!
 //! `floor(x / 3)` is right for every multiple of 3, and `floor(x * (1 / 3))` is not. So a value must be computed exactly
-//! as the model says if it reaches a step function, unless a sum lies between, which may be reordered anyway.
+//! as the model says if it reaches a step function, unless a sum lies between, which may be reordered anyway. The same
+//! goes for a mean that is subtracted from its row, where a row of equal elements must leave exactly 0.
 
 use onrush_ir::{Binary, Graph, Node, Op, Reducer, ScalarOp, Unary};
 
 pub(super) fn needed(graph: &Graph) -> Vec<bool> {
     let mut needed = vec![false; graph.len()];
     for (value, node) in graph.nodes().rev() {
+        if node.op == Op::Map(Binary::Sub.into()) && graph[node.operands[1]].op == Op::Broadcast {
+            let mean = graph[node.operands[1]].operands[0];
+            needed[mean.index()] |= graph[mean].op == Op::Map(Binary::Div.into());
+        }
         let is_sum = matches!(
             node.op,
             Op::Contract | Op::Conv { .. } | Op::Attention(_) | Op::Reduce { reducer: Reducer::Sum, .. }

@@ -65,6 +65,8 @@ fn division_becomes_multiplication_unless_the_last_bit_matters() {
     check(sketch(|s| [s.input(&[40]) / 7.0]), "mul", ROUNDED);
     check(sketch(|s| [(s.input(&[40]) / 7.0).reshape(&[5, 8]).unary(Floor)]), "div floor reshape", EXACT);
     check(sketch(|s| [(s.input(&[40]) / 8.0).unary(Round)]), "mul round", EXACT);
+    let centred: Formula = |x| x - x.reduce(Reducer::Sum, 1) / 7.0;
+    check(sketch(|s| [centred(s.input(&[5, 7]))]), "reduce div sub", EXACT);
     check(sketch(|s| [s.typed_input(I32, &[40]) / 4.0]), "div", EXACT);
     check(sketch(|s| [s.input(&[5, 8]) / s.input(&[5, 1])]), "div", EXACT);
 }

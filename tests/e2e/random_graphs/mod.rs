@@ -1,0 +1,70 @@
+//! Random graphs with dynamic dims, compiled with random options, against the reference interpreter.
+//!
+//! `ONRUSH_SEEDS=1000..5000 cargo test --test e2e random_graphs -- --nocapture` runs other seeds, and more of them.
+
+mod arithmetic;
+mod generator;
+mod moves;
+mod regions;
+mod sums;
+
+use std::panic::catch_unwind;
+
+use fastrand::Rng;
+use generator::{Case, Generator};
+use onrush::verify::{Verifier, compiler, distance};
+use onrush::{Options, Pass, Target};
+use onrush_ir::{Tensor, interpret};
+
+#[test]
+fn compiled_code_agrees_with_the_interpreter() {
+    let seeds = std::env::var("ONRUSH_SEEDS").unwrap_or("0..60".into());
+    let (first, end) = seeds.split_once("..").expect("ONRUSH_SEEDS is FIRST..END");
+    let fails = |&seed: &u64| {
+        println!("seed {seed}");
+        catch_unwind(|| check(seed)).is_err()
+    };
+    let failed: Vec<u64> = (first.parse().unwrap()..end.parse().unwrap()).filter(fails).collect();
+    assert!(failed.is_empty(), "seeds {failed:?} failed");
+}
+
+fn options(rng: &mut Rng) -> Options {
+    let mut options = Options::default();
+    options.disabled = [Pass::Simplify, Pass::Layout, Pass::Fusion].into_iter().filter(|_| rng.u8(..4) == 0).collect();
+    options.strict = rng.bool();
+    match rng.u8(..6) {
+        0 if cfg!(target_arch = "x86_64") => options.target = "x86-64-v2".parse().unwrap(),
+        1 => options.target = Target { vector_bytes: 16, vector_registers: 32, ..Target::host() },
+        2 => options.target = Target { vector_bytes: 64, vector_registers: 32, ..Target::host() },
+        // A tiny cache makes small tensors take the blocked paths.
+        3 => options.target = Target { l2_bytes: 16 << 10, ..Target::host() },
+        _ => {}
+    }
+    options
+}
+
+fn check(seed: u64) {
+    let mut rng = Rng::with_seed(seed);
+    let options = options(&mut rng);
+    let Case { model, errors, runs } = Generator::case(rng, options.strict);
+    let Options { target, disabled, strict, .. } = &options;
+    let context = format!("seed {seed}, {target:?}, without {disabled:?}, strict {strict}\n{model}");
+    let verifier =
+        Verifier::new(model.clone(), &compiler(&options)).unwrap_or_else(|error| panic!("{error}\n{context}"));
+    for inputs in runs {
+        let sizes = inputs[0].shape().to_vec();
+        let inputs: Vec<Option<Tensor>> = inputs.into_iter().map(Some).collect();
+        let (found, expected) = match (verifier.run(&inputs), interpret::run(&model, &inputs)) {
+            (Ok(found), Ok(expected)) => (found, expected),
+            (Err(found), Err(interpret::Error::Refused(expected))) if found.to_string() == expected => continue,
+            (found, expected) => panic!("{:?} instead of {:?} for {sizes:?}\n{context}", found.err(), expected.err()),
+        };
+        for (index, (found, expected)) in found.iter().zip(&expected).enumerate() {
+            let output = &model.outputs[index];
+            assert_eq!(found.shape(), expected.shape(), "{output} for {sizes:?}\n{context}");
+            for (at, (a, b)) in found.iter().zip(expected.iter()).enumerate() {
+                assert!(distance(a, b) <= errors[index], "{output}[{at}] is {a}, not {b}, for {sizes:?}\n{context}");
+            }
+        }
+    }
+}
