@@ -20,8 +20,8 @@ pub use cache::{is_artifact, load, load_bytes};
 pub use error::Error;
 pub use onrush_ir::Target;
 pub use onrush_runtime as runtime;
-pub use options::{Options, Pass, Progress, Stage};
-pub use report::Report;
+pub use options::{Options, Pass, Progress, Stage, Weights};
+pub use report::{Report, Rounding};
 use source::Source;
 
 /// Compiles an ONNX model to an artifact. An earlier file at `output` stays untouched unless this succeeds.

@@ -6,6 +6,9 @@ use std::ops::RangeInclusive;
 use std::str::FromStr;
 use std::sync::Arc;
 
+use onrush_ir::DType;
+use onrush_passes::Rounding;
+
 use crate::{Error, Target};
 
 /// Is told the name of the stage in hand, how much of it is done, and its total. Any thread may call it.
@@ -19,6 +22,7 @@ pub struct Options {
     /// The sizes that named dynamic dims may have. The others may have any.
     pub dims: Vec<(String, RangeInclusive<i64>)>,
     pub disabled: Vec<Pass>,
+    pub weights: Weights,
     /// Never skip work whose factor is zero, since the other factor could be a NaN or an infinity.
     pub strict: bool,
     pub progress: Option<Progress>,
@@ -26,7 +30,14 @@ pub struct Options {
 
 impl Default for Options {
     fn default() -> Self {
-        Self { target: Target::host(), dims: Vec::new(), disabled: Vec::new(), strict: false, progress: None }
+        Self {
+            target: Target::host(),
+            dims: Vec::new(),
+            disabled: Vec::new(),
+            weights: Weights::Exact,
+            strict: false,
+            progress: None,
+        }
     }
 }
 
@@ -41,8 +52,8 @@ impl Options {
 
     /// Hashes all that can change the artifact.
     pub(crate) fn hash(&self, hasher: &mut impl Hasher) {
-        let Self { target, dims, disabled, strict, progress: _ } = self;
-        (target, dims, disabled, strict).hash(hasher);
+        let Self { target, dims, disabled, weights, strict, progress: _ } = self;
+        (target, dims, disabled, weights, strict).hash(hasher);
     }
 }
 
@@ -98,4 +109,29 @@ named! {
     Mlir = "mlir",
     Llvm = "llvm",
     Asm = "asm",
+}
+
+named! {
+    /// How the weights of products, convolutions and embedding tables are stored. Arithmetic stays in `f32`.
+    Weights, "form of weights":
+    /// As narrow as they can be with no change to any element.
+    Exact = "exact",
+    F16 = "f16",
+    BF16 = "bf16",
+    /// In blocks of 32 with a scale each. Convolutions stay exact.
+    Int8 = "int8",
+    /// As `Int8`.
+    Int4 = "int4",
+}
+
+impl Weights {
+    pub(crate) fn rounding(self) -> Option<Rounding> {
+        match self {
+            Self::Exact => None,
+            Self::F16 => Some(Rounding::Half(DType::F16)),
+            Self::BF16 => Some(Rounding::Half(DType::BF16)),
+            Self::Int8 => Some(Rounding::Integer { bits: 8 }),
+            Self::Int4 => Some(Rounding::Integer { bits: 4 }),
+        }
+    }
 }

@@ -5,19 +5,19 @@ use std::path::Path;
 use onrush_artifact::{Manifest, ModelInfo, WEIGHT_ALIGNMENT, WeightInfo};
 use onrush_backends::cpu;
 use onrush_ir::{Graph, Model, Weight};
-use onrush_passes::{self as passes, Lowered, Settings};
+use onrush_passes::{self as passes, Loss, Lowered, Settings};
 
 use crate::{Error, Options, Pass, Report};
 
 /// Compiles an imported model to an artifact.
 pub fn compile(model: Model, output: &Path, options: &Options) -> Result<Report, Error> {
-    let model = optimize(model, options)?;
+    let (model, loss) = optimize(model, options)?;
     let lowered = lower(&model, options);
-    write(model.info, lowered, output, options)
+    Ok(write(model.info, lowered, output, options)?.with_loss(&loss))
 }
 
-/// The passes from graph to graph.
-pub fn optimize(mut model: Model, options: &Options) -> Result<Model, Error> {
+/// The passes from graph to graph, and what rounding the weights has cost.
+pub fn optimize(mut model: Model, options: &Options) -> Result<(Model, Loss), Error> {
     options.report("optimising", 0, 1);
     verify(&model, "import")?;
     rewrite(&mut model, "quantize", |graph| graph.rewrite_nested(&mut passes::quantize))?;
@@ -27,9 +27,12 @@ pub fn optimize(mut model: Model, options: &Options) -> Result<Model, Error> {
     }
     let mut model = passes::share(&model);
     verify(&model, "share")?;
+    options.report("encoding weights", 0, 1);
+    let loss = passes::encode(&mut model, &options.target, options.weights.rounding());
+    verify(&model, "encode")?;
     passes::layout(&mut model, &settings(options));
     verify(&model, "layout")?;
-    Ok(model)
+    Ok((model, loss))
 }
 
 /// From graphs to kernels, and the plans that call them.

@@ -20,7 +20,7 @@ pub(crate) fn emit(model: Model, stage: Stage, folder: &Path, options: &Options)
 /// The name and the text of each file.
 fn files(model: Model, stage: Stage, options: &Options) -> Result<Vec<(String, String)>, Error> {
     let imported = (stage == Stage::Graph).then(|| format!("{model:#}"));
-    let model = pipeline::optimize(model, options)?;
+    let (model, _) = pipeline::optimize(model, options)?;
     if let Some(imported) = imported {
         return Ok(vec![("imported.txt".into(), imported), ("optimized.txt".into(), format!("{model:#}"))]);
     }

@@ -1,5 +1,6 @@
 //! The passes that take an Onrush graph to kernels and a plan.
 
+mod encode;
 mod estimate;
 mod fold;
 mod fusion;
@@ -12,6 +13,7 @@ mod simplify;
 #[cfg(test)]
 mod sketch;
 
+pub use encode::{Loss, Rounding, encode};
 pub use fold::fold;
 pub use layout::layout;
 pub use lower::{Lowered, lower};

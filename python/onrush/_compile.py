@@ -19,6 +19,7 @@ def compile(
     *,
     target: str = "host",
     dim: Dims | None = None,
+    weights: str = "exact",
     disable: str | Iterable[str] = (),
     strict: bool = False,
     emit: str | None = None,
@@ -28,7 +29,7 @@ def compile(
     The keywords are the flags of `onrush compile`. `dim` pins or bounds dynamic dims by name, as in
     `{"batch": 1, "sequence": (1, 512)}`. With `emit`, `output` is a folder that receives that stage as text.
     """
-    options = native_options(target, dim or {}, disable, strict)
+    options = native_options(target, dim or {}, weights, disable, strict)
     if emit is None:
         path = Path(model).with_suffix(".rush") if output is None else Path(output)
         _native.compile(Path(model), path, options)
@@ -39,9 +40,11 @@ def compile(
     return Path(output)
 
 
-def native_options(target: str, dims: Dims, disable: str | Iterable[str], strict: bool) -> _native.Options:
+def native_options(
+    target: str, dims: Dims, weights: str, disable: str | Iterable[str], strict: bool
+) -> _native.Options:
     bounds = [(name, *_bounds(name, sizes)) for name, sizes in dims.items()]
-    return _native.Options(target, bounds, [disable] if isinstance(disable, str) else list(disable), strict)
+    return _native.Options(target, bounds, weights, [disable] if isinstance(disable, str) else list(disable), strict)
 
 
 def _bounds(name: str, sizes: int | tuple[int, int] | str) -> tuple[int, int]:

@@ -21,7 +21,9 @@ class Metadata(TypedDict):
 
 @final
 class Options:
-    def __init__(self, target: str, dims: list[tuple[str, int, int]], disable: list[str], strict: bool) -> None: ...
+    def __init__(
+        self, target: str, dims: list[tuple[str, int, int]], weights: str, disable: list[str], strict: bool
+    ) -> None: ...
 
 @final
 class Memory:

@@ -42,6 +42,7 @@ class InferenceSession:
         provider_options: Sequence[Mapping[Any, Any]] | None = None,
         *,
         dim: Dims | None = None,
+        weights: str = "exact",
         disable: str | Iterable[str] = (),
         strict: bool = False,
         disabled_optimizers: Iterable[str] | None = None,
@@ -49,14 +50,14 @@ class InferenceSession:
     ) -> None:
         """Load an artifact, or compile an ONNX model into the cache and load the result.
 
-        `dim`, `disable` and `strict` are those of `onrush.compile`, and apply to ONNX models only.
+        `dim`, `weights`, `disable` and `strict` are those of `onrush.compile`, and apply to ONNX models only.
         """
         # Importing numpy starts the threads of its BLAS, which `import onrush` should not do.
         from onrush import _ports
 
         _providers.check(providers)
         self._options = sess_options or SessionOptions()
-        options = native_options("host", {**self._options._dims, **(dim or {})}, disable, strict)
+        options = native_options("host", {**self._options._dims, **(dim or {})}, weights, disable, strict)
         threads = max(self._options.intra_op_num_threads, 0)
         if isinstance(path_or_bytes, bytes | bytearray | memoryview):
             self._native = _native.load_bytes(bytes(path_or_bytes), options, threads)

@@ -13,11 +13,18 @@ pub struct Options(onrush::Options);
 #[pymethods]
 impl Options {
     #[new]
-    fn new(target: &str, dims: Vec<(String, i64, i64)>, disable: Vec<String>, strict: bool) -> PyResult<Self> {
+    fn new(
+        target: &str,
+        dims: Vec<(String, i64, i64)>,
+        weights: &str,
+        disable: Vec<String>,
+        strict: bool,
+    ) -> PyResult<Self> {
         let mut options = onrush::Options::default();
         options.target = target.parse().map_err(|error| InvalidArgument::new_err(format!("{error}")))?;
         options.dims = dims.into_iter().map(|(name, low, high)| (name, low..=high)).collect();
         options.disabled = disable.iter().map(|name| name.parse()).collect::<Result<_, _>>().map_err(of_compiler)?;
+        options.weights = weights.parse().map_err(of_compiler)?;
         options.strict = strict;
         Ok(Self(options))
     }

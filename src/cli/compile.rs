@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Instant;
 
 use clap::Args;
-use onrush::{Report, Stage};
+use onrush::{Report, Rounding, Stage};
 use onrush_run::{Result, print, print_json};
 
 use super::flags::{CompilerArgs, DimArgs, one_of};
@@ -55,6 +55,12 @@ impl Compile {
             return print_json(&Outcome { output, target, report, seconds });
         }
         let (size, kernels) = (bytes(report.bytes), count(report.kernels, "kernel"));
-        print(format_args!("{output}: {size}, {kernels} for {target}, compiled in {seconds:.1} s"))
+        print(format_args!("{output}: {size}, {kernels} for {target}, compiled in {seconds:.1} s"))?;
+        report.rounding.map_or(Ok(()), |Rounding { tensors, error, worst_tensor, worst_error, .. }| {
+            let (tensors, error, worst) = (count(tensors, "tensor"), 100.0 * error, 100.0 * worst_error);
+            print(format_args!(
+                "rounding changed {tensors} by {error:.3}% in norm; {worst_tensor:?} the most, by {worst:.3}%"
+            ))
+        })
     }
 }

@@ -7,7 +7,7 @@ use std::str::FromStr;
 use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use onrush::runtime::Model;
-use onrush::{Options, Pass, Target};
+use onrush::{Options, Pass, Target, Weights};
 use onrush_artifact::MAX_ELEMENTS;
 use onrush_run::{Failure, Result};
 
@@ -29,6 +29,9 @@ pub struct CompilerArgs {
     /// The processor to compile for: host, x86-64-v2, x86-64-v3, x86-64-v4 or aarch64 [default: host]
     #[arg(long)]
     target: Option<Target>,
+    /// How to store weights; all but exact round them, and compile reports the error [default: exact]
+    #[arg(long, value_parser = one_of::<Weights>(Weights::NAMES))]
+    weights: Option<Weights>,
     /// Leave out an optional pass; repeatable
     #[arg(long, value_name = "PASS", value_delimiter = ',', value_parser = one_of::<Pass>(Pass::NAMES))]
     disable: Vec<Pass>,
@@ -46,6 +49,7 @@ impl CompilerArgs {
         options.target = self.target.clone().unwrap_or(options.target);
         options.dims = dims.to_vec();
         options.disabled = self.disable.clone();
+        options.weights = self.weights.unwrap_or(options.weights);
         options.strict = self.strict;
         options.progress = Some(progress.callback());
         Ok(work(&options)?)
@@ -53,7 +57,11 @@ impl CompilerArgs {
 
     /// Loads an artifact, or compiles an ONNX model.
     pub fn load(&self, file: &Path, dims: &[Dim]) -> Result<Model> {
-        let any_given = self.target.is_some() || !self.disable.is_empty() || self.strict || !dims.is_empty();
+        let any_given = self.target.is_some()
+            || self.weights.is_some()
+            || !self.disable.is_empty()
+            || self.strict
+            || !dims.is_empty();
         if any_given && onrush::is_artifact(file)? {
             return Err(Failure::Usage(format!(
                 "{} is compiled already, so compiler options cannot apply; give them to `onrush compile`",

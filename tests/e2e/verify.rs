@@ -40,7 +40,7 @@ fn applies(kernel: &Kernel, op: Unary) -> bool {
 fn verdict(is_faulty: impl Fn(&Kernel) -> bool) -> Verdict {
     let compile = |model: Model, path: &Path| {
         let options = &Options::default();
-        let model = pipeline::optimize(model, options)?;
+        let (model, _) = pipeline::optimize(model, options)?;
         let mut lowered = pipeline::lower(&model, options);
         for kernel in lowered.kernels.iter_mut().filter(|kernel| is_faulty(kernel)) {
             let factor = kernel.exprs.constant(Scalar::float(DType::F32, 1.01));

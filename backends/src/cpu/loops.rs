@@ -11,7 +11,7 @@ use onrush_ir::{Dim, Symbol, Target};
 use super::Schedule;
 use super::tiles::{Call, Part, Scratch};
 use super::transpose::{Rectangle, pays_to_transpose};
-use crate::element::{Run, Runs, Scope, scattered_loads};
+use crate::element::{Run, Runs, Scope, is_better_scalar, scattered_loads};
 use crate::mlir::Value;
 
 /// Vectors that go through a long reduction side by side, to hide its latency and use whole cache lines.
@@ -59,20 +59,12 @@ impl LoopSchedule {
         let inside: Vec<_> = inside
             .filter_map(|(_, expr)| if let Expr::Reduce { over, body, .. } = expr { Some((over, *body)) } else { None })
             .collect();
-        let wants_the_lanes = |&(over, body): &(&Vec<Symbol>, _)| {
-            over.last().is_some_and(|own| {
-                let (along_own, along_last) =
-                    (scattered_loads(kernel, body, own), scattered_loads(kernel, body, &last));
-                !own.extent().below(8)
-                    && (along_own < along_last || (along_own == along_last && last.extent().below(4)))
-            })
-        };
         let is_plain = reductions.is_empty() && loops.ordered.is_empty() && kernel.store.when.is_none();
         let along_loads =
             (0..nest.len() - 1).filter(|&axis| pays_to_transpose(kernel, kernel.store.value, &nest[axis], &last));
         let along_loads = along_loads.min_by_key(|&axis| scattered_loads(kernel, kernel.store.value, &nest[axis]));
 
-        let innermost = if inside.iter().any(wants_the_lanes) {
+        let innermost = if is_better_scalar(kernel, kernel.store.value, &last) {
             Innermost::Scalar
         } else if let Some(axis) = along_loads.filter(|_| is_plain) {
             let (end, lanes) = (nest.len() - 1, lanes.min(16));
@@ -119,7 +111,9 @@ impl LoopSchedule {
                 let runs = Runs::new(range, self.lanes, index.extent());
                 let store = |run: Run<'b>| scope.across(index, run).store();
                 if *count == 1 || index.extent().below((self.lanes * count) as i64) {
-                    return runs.for_each(store);
+                    let value = scope.kernel().store.value;
+                    return scope
+                        .by_interior(value, index, |scope| runs.for_each(|run| scope.across(index, run).store()));
                 }
                 let (wide, rest) = runs.widened(*count);
                 wide.for_each(store);

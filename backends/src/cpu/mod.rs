@@ -64,7 +64,7 @@ pub fn name(position: usize, kernel: &Kernel) -> String {
 fn module<'s>(session: &'s Session, name: &str, kernel: &Kernel, target: &Target) -> Result<Module<'s>, Error> {
     let pointer = Type::pointer(DType::U8);
     let arguments = &[pointer, pointer, Type::INDEX, Type::INDEX, pointer];
-    session.module(&Signature { name, arguments, has_fma: target.has_fma() }, |_, arguments| {
+    session.module(&Signature { name, arguments, target }, |_, arguments| {
         let [buffers, integers, begin, end, scratch] = arguments[..] else {
             unreachable!("a kernel has five arguments")
         };

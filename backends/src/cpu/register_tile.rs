@@ -30,25 +30,36 @@ pub struct RegisterTile {
 /// The operands for some steps of the sum.
 pub struct Steps<'a, 'b> {
     pub range: Range<Value<'b>>,
-    /// A number that the length of the range is known to be a multiple of.
-    pub multiple: i64,
+    /// Steps in a round of the loop. The range starts at a multiple of this, and has a whole number of rounds.
+    pub unroll: usize,
+    /// Separate sums that the steps of a round take turns to add to, for a tile with too few to hide their latency.
+    pub chains: usize,
     /// For each row, where step 0 would be, and the elements from one step to the next.
     pub lhs: &'a [Value<'b>],
     pub lhs_stride: Value<'b>,
-    /// Where step 0 would be in a panel.
-    pub rhs: Value<'b>,
+    /// The vectors of a panel, given the first step of a round and the position in the round.
+    pub rhs: &'a dyn Fn(Value<'b>, usize) -> Vec<Value<'b>>,
     /// Memory to bring into the second-level cache meanwhile: a byte pointer for step 0, and the bytes per step.
     pub ahead: Option<(Value<'b>, Value<'b>)>,
-}
-
-/// The largest number, up to the unrolling, that a count is known to be a multiple of.
-pub fn known_multiple(count: &Dim) -> i64 {
-    (1..=UNROLL).rev().find(|&factor| count.exact_div(factor).is_some()).unwrap_or(1)
 }
 
 impl RegisterTile {
     pub fn new(tile: Tile, dtype: DType, target: &Target) -> RegisterTile {
         RegisterTile { tile, dtype, target: target.clone() }
+    }
+
+    /// How far to unroll a sum of `count` steps for a tile of this height. Only full tiles are worth the code.
+    pub fn unroll(&self, height: usize, count: &Dim) -> usize {
+        match count.known() {
+            Some(count @ 1..=MOST_UNROLLED) => count as usize,
+            _ if height < self.tile.rows => 1,
+            _ => [UNROLL, 2].into_iter().find(|&factor| count.exact_div(factor).is_some()).unwrap_or(1) as usize,
+        }
+    }
+
+    /// Reads a panel, given where its step 0 would be.
+    pub fn panel<'b>(&self, start: Value<'b>) -> impl Fn(Value<'b>, usize) -> Vec<Value<'b>> {
+        move |first, step| self.right(start.at(first * self.step_size()).plus(step * self.step_size()))
     }
 
     /// Elements in one step of a panel.
@@ -102,15 +113,15 @@ impl RegisterTile {
 
     /// What the full tile at row `top` should prefetch, when the tiles of `rows` all go through these steps of a panel:
     /// its share of the weights that come next in memory. Those belong to the next pass, or to the next product, so
-    /// weights stream in while the arithmetic runs.
+    /// weights stream in while the arithmetic runs. The panel comes with its bytes per step.
     pub fn ahead<'b>(
         &self,
-        panel: Value<'b>,
+        (panel, step_bytes): (Value<'b>, usize),
         steps: Range<Value<'b>>,
         rows: Range<Value<'b>>,
         top: Value<'b>,
     ) -> (Value<'b>, Value<'b>) {
-        let (height, step_bytes) = (self.tile.rows, self.step_size() * panel.dtype().size());
+        let height = self.tile.rows;
         let stride = top.builder().int(step_bytes).div_ceil((rows.end - rows.start) / height).min(CACHE_LINE);
         let done = (top - rows.start) / height * (steps.end - steps.start);
         (panel.to(DType::U8).at(steps.end * step_bytes + (done - steps.start) * stride), stride)
@@ -118,26 +129,45 @@ impl RegisterTile {
 
     /// Adds the products of some steps to the sums, which are in row-major order.
     pub fn accumulate<'b>(&self, sums: &[Value<'b>], steps: &Steps<'_, 'b>) -> Vec<Value<'b>> {
-        let b = steps.rhs.builder();
-        let unroll = match (steps.range.end - steps.range.start).known() {
-            Some(count @ 1..=MOST_UNROLLED) => count,
-            _ if steps.lhs.len() < self.tile.rows => 1,
-            _ => steps.multiple,
-        };
-        b.fold(steps.range.clone(), unroll as usize, sums, |first, sums| {
-            let (first, mut sums) = (first.pinned(), sums.to_vec());
-            for step in 0..unroll as usize {
+        let b = steps.lhs_stride.builder();
+        let start =
+            [sums.to_vec(), vec![b.zero(self.dtype, self.tile.lanes); sums.len() * (steps.chains - 1)]].concat();
+        let chains = b.fold(steps.range.clone(), steps.unroll, &start, |first, chains| {
+            let (first, mut chains) = (first.pinned(), chains.to_vec());
+            for step in 0..steps.unroll {
                 if let Some((start, stride)) = steps.ahead {
                     start.at(first * stride + stride * step).prefetch(2);
                 }
-                let rhs = self.right(steps.rhs.at(first * self.step_size()).plus(step * self.step_size()));
-                for (row, sums) in steps.lhs.iter().zip(sums.chunks_mut(rhs.len())) {
+                let rhs = (steps.rhs)(first, step);
+                for (row, sums) in
+                    steps.lhs.iter().zip(chains[step % steps.chains * sums.len()..].chunks_mut(rhs.len()))
+                {
                     let lhs = self.left(row.at(first * steps.lhs_stride).at(steps.lhs_stride * step));
                     sums.iter_mut().zip(&rhs).for_each(|(sum, &rhs)| *sum = self.multiply_add(lhs, rhs, *sum));
                 }
             }
-            sums
-        })
+            chains
+        });
+        let total = |sum: usize| {
+            chains[sum..].iter().copied().step_by(sums.len()).reduce(|a, b| a + b).expect("there is a chain")
+        };
+        (0..sums.len()).map(total).collect()
+    }
+
+    /// The usual sum: in one chain, along rows and a panel that are both in order.
+    pub fn multiply<'b>(
+        &self,
+        sums: &[Value<'b>],
+        lhs: &[Value<'b>],
+        panel: Value<'b>,
+        (count, size): (Value<'b>, &Dim),
+        ahead: Option<(Value<'b>, Value<'b>)>,
+    ) -> Vec<Value<'b>> {
+        let (b, unroll, rhs) = (count.builder(), self.unroll(lhs.len(), size), &self.panel(panel));
+        self.accumulate(
+            sums,
+            &Steps { range: b.int(0)..count, unroll, chains: 1, lhs, lhs_stride: b.int(1), rhs, ahead },
+        )
     }
 
     /// One step of a row, in every lane. A step of several elements fills 32 bits.

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use onrush_ir::{DType, Dim};
+use onrush_ir::{DType, Dim, Symbol};
 
 use crate::element::Scope;
 use crate::mlir::Value;
@@ -73,4 +73,9 @@ impl Scratch {
 
 pub fn rounded_up(size: &Dim, multiple: usize) -> Dim {
     size.ceil_div(multiple as i64) * multiple as i64
+}
+
+/// A count of which nothing is known but a bound. It is for reasoning, and cannot be emitted.
+pub fn at_most(bound: usize) -> Dim {
+    Symbol::argument(u32::MAX).within(0, bound as i64).into()
 }

@@ -13,7 +13,7 @@ use onrush_ir::{DType, Dim, Scalar, Target};
 
 use super::Schedule;
 use super::blocks::{Blocks, Strip};
-use super::register_tile::{RegisterTile, Steps, known_multiple};
+use super::register_tile::RegisterTile;
 use super::tiles::{Call, Part, Scratch, rounded_up};
 use crate::element::{Runs, Scope};
 use crate::mlir::Value;
@@ -131,18 +131,14 @@ impl<'k> WinogradSchedule<'k> {
                     let first = patches.at(call, top - strip.block_start, position);
                     (0..height).map(|row| first.at(call.scope.index(&patches.pitch) * row)).collect_vec()
                 };
-                let (lhs, sums, range) = (&rows(&self.inputs), rows(&self.sums), b.int(0)..channels);
-                let ahead =
-                    (height == conv.tile.rows).then(|| registers.ahead(rhs, range.clone(), strip.rows.clone(), top));
-                let steps = Steps {
-                    range,
-                    multiple: known_multiple(conv.channel.extent()),
-                    lhs,
-                    lhs_stride: b.int(1),
-                    rhs,
-                    ahead,
-                };
-                registers.store(&registers.accumulate(&registers.zeros(top, height), &steps), |row| sums[row]);
+                let (sums, stream) = (rows(&self.sums), (rhs, conv.tile.columns * size_of::<f32>()));
+                let ahead = (height == conv.tile.rows)
+                    .then(|| registers.ahead(stream, b.int(0)..channels, strip.rows.clone(), top));
+                let count = (channels, conv.channel.extent());
+                registers.store(
+                    &registers.multiply(&registers.zeros(top, height), &rows(&self.inputs), rhs, count, ahead),
+                    |row| sums[row],
+                );
             });
         });
     }

@@ -53,7 +53,11 @@ impl<'b> Scope<'_, 'b> {
             Spread::Steps { run, first, stride } if stride == -1 => (first + 1).first_lanes(run.lanes),
             _ => self.index(guard).at_least(0),
         };
-        let all = guards.iter().map(holds).sorted_by_key(|holds| (holds.lanes(), holds.depth()));
+        let all = guards
+            .iter()
+            .filter(|guard| !self.assumed.contains(guard))
+            .map(holds)
+            .sorted_by_key(|holds| (holds.lanes(), holds.depth()));
         all.fold(!self.builder().zero(DType::Bool, 1), |all, holds| all & holds)
     }
 

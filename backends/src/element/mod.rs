@@ -5,15 +5,18 @@
 
 mod access;
 mod index;
+mod interior;
 mod reduce;
 mod runs;
 
 use std::cell::RefCell;
 use std::collections::HashMap;
+use std::rc::Rc;
 
 pub use access::scattered_loads;
 use onrush_ir::kernel::{Expr, ExprId, Exprs, Kernel};
-use onrush_ir::{DType, Symbol};
+use onrush_ir::{DType, Dim, Symbol};
+pub use reduce::is_better_scalar;
 pub use runs::{Run, Runs};
 
 use crate::mlir::{Builder, Value};
@@ -27,8 +30,11 @@ pub struct Frame<'b> {
     buffers: Value<'b>,
     arguments: Value<'b>,
     /// Each expression by the values of the indices that it depends on.
-    emitted: RefCell<HashMap<(ExprId, Vec<[usize; 3]>), Value<'b>>>,
+    emitted: RefCell<HashMap<Occurrence, Value<'b>>>,
 }
+
+/// An expression, whether all its guards are checked, and the identities of the runs of its indices.
+type Occurrence = (ExprId, bool, Vec<[usize; 3]>);
 
 impl<'b> Frame<'b> {
     /// `buffers` and `arguments` point to the kernel's two tables.
@@ -37,7 +43,7 @@ impl<'b> Frame<'b> {
     }
 
     pub fn scope(&self) -> Scope<'_, 'b> {
-        Scope { frame: self, bindings: vec![] }
+        Scope { frame: self, bindings: vec![], assumed: Rc::default() }
     }
 }
 
@@ -46,6 +52,8 @@ pub struct Scope<'f, 'b> {
     frame: &'f Frame<'b>,
     /// By the id of the index. For [`Exprs::RESULT`], `first` is the whole value.
     bindings: Vec<(u32, Run<'b>)>,
+    /// Guards that are known to hold here.
+    assumed: Rc<Vec<Dim>>,
 }
 
 impl<'f, 'b> Scope<'f, 'b> {
@@ -91,7 +99,7 @@ impl<'f, 'b> Scope<'f, 'b> {
 
     fn bound(&self, id: u32, run: Run<'b>) -> Self {
         let others = self.bindings.iter().copied().filter(|(other, _)| *other != id);
-        Scope { frame: self.frame, bindings: others.chain([(id, run)]).collect() }
+        Scope { frame: self.frame, bindings: others.chain([(id, run)]).collect(), assumed: self.assumed.clone() }
     }
 
     fn binding(&self, id: u32) -> Run<'b> {
@@ -129,7 +137,7 @@ impl<'f, 'b> Scope<'f, 'b> {
     pub fn value(&self, id: ExprId) -> Value<'b> {
         let (b, exprs) = (self.builder(), &self.kernel().exprs);
         let runs: Vec<Run> = exprs.free_indices(id).iter().map(|&index| self.binding(index)).collect();
-        let key = (id, runs.iter().map(|run| run.identity()).collect());
+        let key = (id, self.assumed.is_empty(), runs.iter().map(|run| run.identity()).collect());
         if let Some(&value) = self.frame.emitted.borrow().get(&key).filter(|value| value.is_visible()) {
             return value;
         }

@@ -1,9 +1,9 @@
 //! Reductions inside an expression.
 
-use onrush_ir::kernel::{Expr, ExprId, iterations};
+use onrush_ir::kernel::{Expr, ExprId, Kernel, iterations};
 use onrush_ir::{Binary, Reducer, ScalarOp, Symbol};
 
-use super::{Runs, Scope};
+use super::{Runs, Scope, scattered_loads};
 use crate::mlir::Value;
 
 /// A window of up to 5x5 is written out, so that the addresses and guards of its taps leave the loop over channels.
@@ -12,6 +12,20 @@ const MOST_UNROLLED: i64 = 25;
 /// Independent accumulators that hide the latency of the combining instruction.
 const ACCUMULATORS: usize = 4;
 
+/// Whether a loop around an expression should leave the lanes to a reduction in it, which reads memory more in order.
+pub fn is_better_scalar(kernel: &Kernel, root: ExprId, index: &Symbol) -> bool {
+    let inside = kernel.exprs.reachable([root]).into_iter().filter(|&id| kernel.exprs.depends_on(id, index));
+    inside.into_iter().any(|id| {
+        let Expr::Reduce { over, body, .. } = &kernel.exprs[id] else { return false };
+        over.last().filter(|own| !own.extent().below(8)).is_some_and(|own| {
+            let (along_own, along_outer) = (scattered_loads(kernel, *body, own), scattered_loads(kernel, *body, index));
+            along_own < along_outer
+                || (along_own == along_outer && index.extent().below(4))
+                || is_better_scalar(kernel, *body, index)
+        })
+    })
+}
+
 impl<'b> Scope<'_, 'b> {
     /// If the result is a vector, each lane reduces by itself. Otherwise the lanes share the innermost loop.
     pub(super) fn reduce(&self, id: ExprId, reducer: Reducer, over: &[Symbol], body: ExprId) -> Value<'b> {
@@ -19,7 +33,9 @@ impl<'b> Scope<'_, 'b> {
         let identity = b.constant(reducer.identity(exprs.dtype(id)));
         let run = self.run_among(exprs.free_indices(id));
         match over.split_last() {
-            Some((last, outer)) if run.is_none() && !last.extent().below(4) => {
+            Some((last, outer))
+                if run.is_none() && !last.extent().below(4) && !is_better_scalar(self.kernel(), body, last) =>
+            {
                 self.across_lanes(reducer, outer, last, body, identity)
             }
             _ => {

@@ -25,24 +25,33 @@ pub struct Type {
     pub dtype: DType,
     /// 1 for a scalar.
     pub lanes: usize,
-    pub is_pointer: bool,
+    pub form: Form,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Form {
+    Plain,
+    Pointer,
+    /// An `F16` as MLIR's own type, on its way to or from an instruction that converts it.
+    Half,
 }
 
 impl Type {
     pub const INDEX: Type = Type::of(DType::I64, 1);
 
     pub const fn of(dtype: DType, lanes: usize) -> Type {
-        Type { dtype, lanes, is_pointer: false }
+        Type { dtype, lanes, form: Form::Plain }
     }
 
     pub const fn pointer(dtype: DType) -> Type {
-        Type { dtype, lanes: 1, is_pointer: true }
+        Type { dtype, lanes: 1, form: Form::Pointer }
     }
 
     /// Types without arithmetic of their own are held as integers.
     fn spelling(self) -> String {
         let element = match self.dtype {
-            _ if self.is_pointer => "!llvm.ptr".into(),
+            _ if self.form == Form::Pointer => "!llvm.ptr".into(),
+            _ if self.form == Form::Half => "f16".into(),
             DType::Bool => "i1".into(),
             DType::F32 => "f32".into(),
             DType::F64 => "f64".into(),
@@ -98,6 +107,8 @@ pub struct Builder {
     state: RefCell<State>,
     /// Whether a multiply-add is one instruction.
     has_fma: bool,
+    /// Whether there are instructions that convert between `F16` and `F32`.
+    has_half: bool,
 }
 
 impl Builder {

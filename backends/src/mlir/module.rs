@@ -9,6 +9,7 @@ use melior::dialect::{DialectHandle, DialectRegistry};
 use melior::ir::operation::{OperationBuilder, OperationLike};
 use melior::ir::{self, Attribute, BlockLike, Identifier, Location, Module, Region, RegionLike};
 use melior::pass::{PassManager, conversion};
+use onrush_ir::Target;
 
 use super::memory::ZERO_BYTES;
 use super::{Block, Builder, Operation, Type, Value};
@@ -18,8 +19,7 @@ use crate::Error;
 pub struct Signature<'a> {
     pub name: &'a str,
     pub arguments: &'a [Type],
-    /// Whether the target multiplies and adds in one instruction.
-    pub has_fma: bool,
+    pub target: &'a Target,
 }
 
 /// An MLIR context with the dialects that kernels use. Each thread needs its own.
@@ -49,7 +49,11 @@ impl Session {
         signature: &Signature,
         body: impl for<'b> FnOnce(&'b Builder, &[Value<'b>]),
     ) -> Result<Module<'_>, Error> {
-        let builder = Builder { has_fma: signature.has_fma, ..Builder::default() };
+        let builder = Builder {
+            has_fma: signature.target.has_fma(),
+            has_half: signature.target.has("f16c") || signature.target.has("neon"),
+            ..Builder::default()
+        };
         let block = builder.block(signature.arguments, |arguments| {
             body(&builder, arguments);
             builder.effect("llvm.return", vec![], &[], &[]);

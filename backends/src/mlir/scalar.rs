@@ -2,7 +2,7 @@
 
 use onrush_ir::{Binary, DType, Scalar, ScalarOp, Unary};
 
-use super::{Attributes, Builder, Type, Value};
+use super::{Attributes, Builder, Form, Type, Value};
 use crate::math::{self, Arithmetic};
 
 /// The predicates of `arith.cmpf` and `arith.cmpi` for equal, less, and less or equal.
@@ -19,6 +19,9 @@ impl Builder {
         let lanes = widest(operands);
         if let Some(simple) = self.simplified(op, operands) {
             return simple.splat(lanes);
+        }
+        if let Some(converted) = self.convert_half(op, operands[0]) {
+            return converted;
         }
         if let Some(expanded) = math::expand(&mut Lanes(self, lanes), op, operands) {
             return expanded.splat(lanes);
@@ -168,6 +171,20 @@ impl Builder {
             Binary::ShiftRight => fits.select(self.lanewise("arith.shrui", &[a, count], dtype), 0),
             _ => fits.select(self.lanewise("arith.shli", &[a, count], dtype), 0),
         }
+    }
+
+    fn convert_half<'b>(&'b self, op: ScalarOp, x: Value<'b>) -> Option<Value<'b>> {
+        let [bits, wide] = [DType::F16, DType::F32].map(|dtype| Type::of(dtype, x.lanes()));
+        let steps = match (x.dtype(), op) {
+            (DType::F16, ScalarOp::Cast(DType::F32)) => {
+                [("llvm.bitcast", Type { form: Form::Half, ..bits }), ("arith.extf", wide)]
+            }
+            (DType::F32, ScalarOp::Cast(DType::F16)) => {
+                [("arith.truncf", Type { form: Form::Half, ..bits }), ("llvm.bitcast", bits)]
+            }
+            _ => return None,
+        };
+        self.has_half.then(|| steps.into_iter().fold(x, |x, (name, ty)| self.pure(name, vec![], &[x], ty)))
     }
 
     fn convert<'b>(&'b self, x: Value<'b>, to: DType) -> Value<'b> {

@@ -73,8 +73,16 @@ pub struct Product {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Rhs {
-    /// A buffer that holds the operand as [`Tile::pack`] lays it out.
+    /// A buffer that holds the operand as [`Tile::pack`] lays it out, perhaps as half floats.
     Packed(usize),
+    /// Buffers that hold the parts of a [`crate::Quantized`] matrix, as [`Tile::pack_quantized`] lays them out.
+    Quantized {
+        codes: usize,
+        scales: usize,
+        zeros: Option<usize>,
+        bits: usize,
+        block: usize,
+    },
     Computed(ExprId),
 }
 

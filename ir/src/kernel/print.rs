@@ -57,6 +57,10 @@ impl fmt::Display for Family {
             Family::Product(p) => {
                 let rhs = match p.rhs {
                     Rhs::Packed(buffer) => format!("packed in{buffer}"),
+                    Rhs::Quantized { codes, scales, zeros, bits, block } => {
+                        let zeros = zeros.map_or(String::new(), |zeros| format!(" - in{zeros}"));
+                        format!("packed (int{bits} in{codes}{zeros}) * in{scales} in blocks of {block}")
+                    }
                     Rhs::Computed(rhs) => rhs.to_string(),
                 };
                 write!(f, "product of {} and {rhs}, tile {}: batch {}", p.lhs, p.tile, loops(&p.batch))?;

@@ -1,6 +1,6 @@
 //! The register tile of a product, which decides how its weights are packed.
 
-use crate::{Architecture, DType, Dim, Scalar, Target, Weight};
+use crate::{Architecture, Binary, DType, Dim, Quantized, Scalar, Target, Weight};
 
 /// The block of a product's result that stays in registers while the sum runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -90,6 +90,24 @@ impl Tile {
         let row = panels * self.columns;
         let strides = [steps * group * row, self.columns, group * row, 1, row].map(|stride| stride as isize);
         padded.view(&[batch, panels, steps, self.columns, group], 0, &strides)
+    }
+
+    /// Packs each part of a matrix. Eight 4-bit codes of a column fill 32 bits, from the lowest bits up.
+    pub fn pack_quantized(&self, matrix: &Quantized) -> Quantized {
+        let pack = |tile: &Tile, part: &Weight| tile.pack(&part.reshape(&[&[1], part.shape()].concat()));
+        let codes = if matrix.bits == 8 {
+            pack(self, &matrix.codes)
+        } else {
+            let (columns, shape) = (matrix.codes.shape()[1], [matrix.codes.shape()[0] / 2, matrix.codes.shape()[1]]);
+            let half = |row: usize, op: Binary, operand: i32| {
+                let codes = matrix.codes.view(&shape, row * columns, &[2 * columns as isize, 1]);
+                Weight::map(op.into(), &[codes, Weight::from(Scalar::int(DType::I8, operand)).broadcast(&shape)])
+            };
+            let bytes = Weight::map(Binary::Or.into(), &[half(0, Binary::And, 15), half(1, Binary::Mul, 16)]);
+            pack(&Tile { dot: Dot::Quads, ..*self }, &bytes)
+        };
+        let zeros = matrix.zeros.as_ref().map(|zeros| pack(self, zeros));
+        Quantized { codes, scales: pack(self, &matrix.scales), zeros, ..*matrix }
     }
 }
 

@@ -54,7 +54,13 @@ impl Kernel {
     /// At most how many elements of a buffer are read, unless it holds packed weights, all of which are.
     pub fn elements_read(&self, buffer: usize) -> Option<Dim> {
         let is_packed = match &self.family {
-            Family::Product(product) => product.rhs == Rhs::Packed(buffer),
+            Family::Product(product) => match product.rhs {
+                Rhs::Packed(packed) => packed == buffer,
+                Rhs::Quantized { codes, scales, zeros, .. } => {
+                    [codes, scales].contains(&buffer) || zeros == Some(buffer)
+                }
+                Rhs::Computed(_) => false,
+            },
             Family::Winograd(winograd) => winograd.filters == buffer,
             _ => false,
         };

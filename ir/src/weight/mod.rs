@@ -4,6 +4,7 @@
 //! artifact is written, so a model may be larger than memory.
 
 mod access;
+mod encoding;
 mod read;
 #[cfg(test)]
 mod tests;
@@ -12,6 +13,7 @@ use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use access::Access;
+pub use encoding::{Encoding, Quantized};
 
 use crate::fingerprint::fingerprint;
 use crate::tensor::{element_count, row_major_strides};
@@ -34,6 +36,7 @@ struct Inner {
     /// Identifies the sequence of elements, whatever the shape.
     contents: u128,
     complexity: usize,
+    encoding: Option<Encoding>,
 }
 
 /// Gives the elements in row-major order, whatever the shape.
@@ -91,7 +94,7 @@ impl Weight {
         let operands: Vec<u128> = source.operands().iter().map(|operand| operand.0.contents).collect();
         let complexity = source.operands().iter().map(Weight::complexity).fold(1, usize::saturating_add);
         let contents = fingerprint(&(dtype, step, operands));
-        Weight(Arc::new(Inner { name, dtype, shape, source, contents, complexity }))
+        Weight(Arc::new(Inner { name, dtype, shape, source, contents, complexity, encoding: None }))
     }
 
     fn derive(&self, dtype: DType, shape: &[usize], source: Source) -> Weight {
@@ -131,7 +134,7 @@ impl Weight {
 
     pub fn reshape(&self, shape: &[usize]) -> Weight {
         assert_eq!(element_count(shape), self.len(), "reshaping {:?} to {shape:?}", self.shape());
-        Weight(Arc::new(Inner { shape: shape.to_vec(), ..Inner::clone(&self.0) }))
+        Weight(Arc::new(Inner { shape: shape.to_vec(), encoding: None, ..Inner::clone(&self.0) }))
     }
 
     /// The weight whose element at `index` is this one's at the row-major offset `start + index . strides`.

@@ -33,6 +33,10 @@ const MOST_INLINED_PIECES: usize = 3;
 const LONG_REDUCTION: f64 = 16384.0;
 const FEW_ROWS: i64 = 4;
 
+/// The positions, and the elements, from which on an image is worth keeping out of memory between two convolutions.
+const MANY_ROWS: f64 = 512.0;
+const LARGE_IMAGE: f64 = 131072.0;
+
 pub(crate) struct Fusion {
     stored: Vec<bool>,
     /// The last step that reads each value.
@@ -112,6 +116,8 @@ struct Use {
     at: Position,
     /// The loops around the use, outermost first.
     nest: Rc<Vec<Symbol>>,
+    /// The highest id among the kernel's own loops. Those of reductions come after it.
+    last_parallel: u32,
     site: Site,
     depth: usize,
 }
@@ -168,7 +174,12 @@ impl Walk<'_> {
             Op::Reduce { .. } | Op::Window { .. } | Op::Conv { .. } => {
                 let is_long = self.estimator.product(self.graph.shape(node.operands[0])) > LONG_REDUCTION;
                 let serializes = |used: &Use| {
-                    node.ty.elements().below(FEW_ROWS) && is_long && self.graph[used.step.value].ty.elements() != 1
+                    let results = self.graph.shape(used.step.value);
+                    let is_nested =
+                        Self::needed_loops(used).last().is_some_and(|index| index.id() > used.last_parallel);
+                    let is_alone = results.iter().filter_map(Dim::known).product::<i64>() < FEW_ROWS;
+                    let is_shared = node.ty.elements().below(FEW_ROWS) && results.iter().any(|size| *size != 1);
+                    is_long && ((is_nested && is_alone) || is_shared)
                 };
                 repeats <= 0.0 && uses.iter().all(|used| used.site == Site::Loops && !serializes(used))
             }
@@ -208,7 +219,7 @@ impl Walk<'_> {
         let shape = self.graph.shape(value).iter();
         let indices: Vec<Symbol> = shape.map(|size| Self::fresh(&mut self.next_index, size)).collect();
         let nest = self.orders[value].iter().map(|&axis| indices[axis].clone()).collect();
-        Use { step, at: Position::of(&indices), nest: Rc::new(nest), site, depth: 0 }
+        Use { step, at: Position::of(&indices), nest: Rc::new(nest), last_parallel: self.next_index, site, depth: 0 }
     }
 
     fn read_whole(&mut self, operand: Value, step: Step, site: Site) {
@@ -234,12 +245,33 @@ impl Walk<'_> {
         let node = &self.graph[*anchor];
         for (position, &operand) in node.operands.iter().enumerate() {
             let is_lhs = position == 0 && !matches!(node.op, Op::Attention(_));
-            self.read_whole(operand, step, if is_lhs { Site::Sum } else { Site::Tile });
+            let lhs_site = || if self.is_separable(*anchor) { Site::Loops } else { Site::Sum };
+            let site = if is_lhs { lhs_site() } else { Site::Tile };
+            self.read_whole(operand, step, site);
         }
         let operands = members.iter().flat_map(|&member| &self.graph[member].operands).unique();
         for &operand in operands.filter(|&operand| operand != anchor && !members.contains(operand)) {
             self.read_whole(operand, step, Site::Tile);
         }
+    }
+
+    /// Whether this is a pointwise convolution of a depthwise one that is too large for the cache. The kernel can then
+    /// compute its operand a block of rows at a time, as long as there are blocks enough for each thread to have its own.
+    fn is_separable(&self, anchor: Value) -> bool {
+        let (graph, mut x) = (self.graph, self.graph[anchor].operands[0]);
+        let Op::Conv { groups: 1, axes } = &graph[anchor].op else { return false };
+        let is_pointwise = axes.iter().all(|axis| axis.size == 1 && axis.stride == 1 && axis.before == 0);
+        let image = self.estimator.product(&graph.shape(x)[2..]);
+        let is_large = image >= MANY_ROWS && image * self.estimator.product(&graph.shape(x)[1..2]) >= LARGE_IMAGE;
+        let keeps_shape = graph.shape(x)[2..] == graph.shape(anchor)[2..];
+        for _ in 0..MOST_DEPTH {
+            let is_whole = |operand: &&Value| graph.rank(**operand) > 0 && !graph[**operand].op.is_view();
+            match (&graph[x].op, graph[x].operands.iter().find(is_whole)) {
+                (Op::Map(_), Some(&operand)) => x = operand,
+                _ => break,
+            }
+        }
+        is_pointwise && keeps_shape && is_large && matches!(graph[x].op, Op::Conv { .. }) && is_expression(graph, x)
     }
 
     /// Passes a use of an expression on to its operands.

@@ -4,7 +4,6 @@
 //! carried round a loop, is row-major.
 
 mod order;
-mod tied;
 
 use itertools::Itertools;
 use onrush_ir::graph::WindowAxis;
@@ -20,10 +19,8 @@ const FEW_CHANNELS: i64 = 16;
 
 /// Lays out every variant of a model.
 pub fn layout(model: &mut Model, settings: &Settings) {
-    let packed = tied::packed_weights(model);
     for variant in &mut model.variants {
-        let graph = variant.graph.rewrite_nested(&mut |graph| tied::read_packed(graph, &packed, &settings.target));
-        variant.graph = graph.rewrite_nested(&mut |graph| arrange(graph, settings.layout));
+        variant.graph = variant.graph.rewrite_nested(&mut |graph| arrange(graph, settings.layout));
     }
 }
 

@@ -3,11 +3,16 @@
 use itertools::Itertools;
 use onrush_ir::graph::WindowAxis;
 use onrush_ir::kernel::{Family, Product, Rhs, Tile};
-use onrush_ir::{Dim, Scalar, Symbol, Value};
+use onrush_ir::{Dim, Encoding, Quantized, Scalar, Symbol, Value, Weight};
 
 use super::body::Body;
 use super::region::Region;
 use crate::fusion::{Position, window_read};
+
+/// A weight as half floats, if that is its encoding.
+fn stored(weight: &Weight) -> Weight {
+    if let Some(&Encoding::Half(half)) = weight.encoding() { weight.cast(half) } else { weight.clone() }
+}
 
 impl Region<'_, '_, '_> {
     fn tile(&self, anchor: Value, columns: &Dim) -> Tile {
@@ -30,9 +35,15 @@ impl Region<'_, '_, '_> {
 
         let lhs = body.element(lhs, &Position::of(batch.iter().chain(&rows).chain([&depth])));
         let rhs = match graph.as_constant(rhs) {
+            Some(weight) if let Some(Encoding::Quantized(quantized)) = weight.encoding() => {
+                let Quantized { codes, scales, zeros, bits, block } = tile.pack_quantized(quantized);
+                let (codes, scales) = (body.weight(&codes), body.weight(&scales));
+                Rhs::Quantized { codes, scales, zeros: zeros.map(|zeros| body.weight(&zeros)), bits, block }
+            }
             Some(weight) => {
                 let (batch, matrix) = weight.shape().split_at(batch_rank);
-                Rhs::Packed(body.weight(&tile.pack(&weight.reshape(&[batch.iter().product(), matrix[0], matrix[1]]))))
+                let weight = stored(weight).reshape(&[batch.iter().product(), matrix[0], matrix[1]]);
+                Rhs::Packed(body.weight(&tile.pack(&weight)))
             }
             None => Rhs::Computed(body.element(rhs, &Position::of(batch.iter().chain([&depth, &column])))),
         };
@@ -70,7 +81,7 @@ impl Region<'_, '_, '_> {
         let rhs = match graph.as_constant(filters) {
             Some(weight) => {
                 let (per_group, depth) = (weight.shape()[0] / groups, weight.shape()[1..].iter().product());
-                let by_group = weight.reshape(&[&[groups, per_group], &weight.shape()[1..]].concat());
+                let by_group = stored(weight).reshape(&[&[groups, per_group], &weight.shape()[1..]].concat());
                 let order = [0].into_iter().chain(depth_order.iter().map(|axis| axis + 1)).chain([1]).collect_vec();
                 Rhs::Packed(body.weight(&tile.pack(&by_group.transpose(&order).reshape(&[groups, depth, per_group]))))
             }

@@ -108,9 +108,11 @@ impl Lhs {
             };
             // Stores are whole vectors. What one leaves beyond its run is overwritten, or multiplied by zero.
             scope.fold_nest(outer, &[b.int(0)], &|scope, done| {
-                Runs::new(b.int(0)..scope.extent(last), lanes, last.extent()).for_each(|run| {
-                    let elements = scope.across(last, run).value(product.lhs).cast(start.dtype());
-                    start.at(done[0] + run.first).store(elements.splat(lanes));
+                scope.by_interior(product.lhs, last, |scope| {
+                    Runs::new(b.int(0)..scope.extent(last), lanes, last.extent()).for_each(|run| {
+                        let elements = scope.across(last, run).value(product.lhs).cast(start.dtype());
+                        start.at(done[0] + run.first).store(elements.splat(lanes));
+                    });
                 });
                 vec![done[0] + scope.extent(last)]
             });

@@ -19,11 +19,12 @@ use std::ops::Range;
 use lhs::Lhs;
 use onrush_ir::kernel::{Kernel, Product, Rhs, iterations};
 use onrush_ir::{DType, Dim, Target};
+use rhs::Panel;
 
 use super::Schedule;
 use super::blocks::{Blocks, Strip};
-use super::register_tile::{RegisterTile, Steps, known_multiple};
-use super::tiles::{Call, Part, Scratch, Stretch};
+use super::register_tile::{RegisterTile, Steps};
+use super::tiles::{Call, Part, Scratch, Stretch, at_most};
 use crate::element::{Run, Runs, Scope};
 use crate::mlir::Value;
 
@@ -31,9 +32,14 @@ use crate::mlir::Value;
 /// the rows themselves out of the cache.
 const BLOCK_ROWS: usize = 256;
 
+/// Two multiply-adds start in each cycle, and take four.
+const SUMS_IN_FLIGHT: usize = 8;
+
 pub struct ProductSchedule<'k> {
     product: &'k Product,
     registers: RegisterTile,
+    /// Whether the weights are stored in fewer bits than they are multiplied in.
+    is_narrow: bool,
     lhs: Lhs,
     /// The loops of the sum, counted in steps. The first goes in chunks, if the panel is too deep for the cache.
     steps: Vec<Dim>,
@@ -42,7 +48,7 @@ pub struct ProductSchedule<'k> {
     scratch: Scratch,
     /// Sums between blocks of the depth, and on their way to the epilogue.
     sums: Part,
-    /// A block of a panel that is packed at run time, and a square of vectors to transpose it in.
+    /// A block of a panel that is packed or widened at run time, and a square of vectors to transpose it in.
     panel: Part,
     square: Part,
 }
@@ -56,8 +62,9 @@ struct Pass<'f, 'b> {
     column: Value<'b>,
     /// A range of the first loop of the sum.
     depth: Range<Value<'b>>,
-    /// Where step 0 of the panel would be.
-    panel: Value<'b>,
+    panel: Panel<'b>,
+    /// Stands for the number of rows in the product, which tells the register tiles which heights they need.
+    all_rows: Dim,
 }
 
 impl<'k> ProductSchedule<'k> {
@@ -66,9 +73,12 @@ impl<'k> ProductSchedule<'k> {
         let is_bytes = matches!(kernel.exprs.dtype(product.lhs), DType::I8 | DType::U8);
         let dtype = if is_bytes { DType::I32 } else { kernel.exprs.dtype(product.lhs) };
         let registers = RegisterTile::new(tile, dtype, target);
-        let rhs_dtype = match product.rhs {
-            Rhs::Packed(buffer) => kernel.reads[buffer],
-            Rhs::Computed(rhs) => kernel.exprs.dtype(rhs),
+        // What the register tiles read, which is the scratch unless they can take the weights as they are.
+        let (rhs_dtype, is_narrow) = match product.rhs {
+            Rhs::Packed(buffer) if is_bytes => (kernel.reads[buffer], false),
+            Rhs::Packed(buffer) => (dtype, kernel.reads[buffer] != dtype),
+            Rhs::Quantized { .. } => (dtype, true),
+            Rhs::Computed(rhs) => (kernel.exprs.dtype(rhs), false),
         };
 
         let mut scratch = Scratch::new();
@@ -90,12 +100,18 @@ impl<'k> ProductSchedule<'k> {
 
         let sums = scratch.add(dtype, (if chunk.is_some() { most_tiles } else { 1 } * tile.rows * tile.columns) as i64);
         let packed_steps = match product.rhs {
-            Rhs::Packed(_) => Dim::ZERO,
-            Rhs::Computed(_) => chunk.map_or(steps[0].clone(), |chunk| steps[0].min(chunk)) * inner,
+            Rhs::Packed(_) if !is_narrow => Dim::ZERO,
+            _ => chunk.map_or(steps[0].clone(), |chunk| steps[0].min(chunk)) * inner,
         };
         let panel = scratch.add(rhs_dtype, packed_steps * registers.step_size() as i64);
         let square = scratch.add(dtype, (tile.lanes * tile.lanes) as i64);
-        Self { product, registers, lhs, steps, chunk, blocks, scratch, sums, panel, square }
+        Self { product, registers, is_narrow, lhs, steps, chunk, blocks, scratch, sums, panel, square }
+    }
+
+    /// Up to so many rows, reading the weights takes all the time, and they are best widened in registers. More rows
+    /// share one widening into the scratch.
+    fn few_rows(&self) -> usize {
+        (self.product.tile.rows - 1).min(4)
     }
 
     /// Steps for each value of the first loop of the sum.
@@ -110,10 +126,24 @@ impl<'k> ProductSchedule<'k> {
         b.when(is_new, || self.lhs.prepare(call, &scope, self.product, wanted, block_start));
 
         let all = scope.index(&self.steps[0]);
+        let number = batch * scope.index(&self.blocks.panels) + panel;
         let pass = |depth: Range<Value<'b>>| {
-            let panel =
-                self.panel(call, &scope, batch * scope.index(&self.blocks.panels) + panel, column, depth.clone());
-            self.emit_pass(call, &Pass { scope: scope.clone(), rows: rows.clone(), block_start, column, depth, panel });
+            let emit = |panel: Panel<'b>, all_rows: Dim| {
+                let (scope, rows, depth) = (scope.clone(), rows.clone(), depth.clone());
+                self.emit_pass(call, &Pass { scope, rows, block_start, column, depth, panel, all_rows });
+            };
+            let wide = || emit(self.wide_panel(call, &scope, number, column, depth.clone()), self.blocks.rows.clone());
+            if !self.is_narrow {
+                return wide();
+            }
+            let few = self.few_rows();
+            let narrow = || {
+                emit(
+                    Panel::Narrow { number },
+                    if self.blocks.rows.known().is_some() { self.blocks.rows.clone() } else { at_most(few) },
+                )
+            };
+            b.either(scope.index(&self.blocks.rows).below(few + 1), narrow, wide);
         };
         match self.chunk {
             None => pass(b.int(0)..all),
@@ -132,7 +162,7 @@ impl<'k> ProductSchedule<'k> {
             let rows = first..(first + tile.rows).min(pass.rows.end);
             let origin = if self.chunk.is_some() { pass.block_start } else { first };
             let sums_of = |row: Value<'b>| call.part(&self.sums).at((row - origin) * tile.columns);
-            self.registers.cover(rows.clone(), &self.blocks.rows, |top, height| {
+            self.registers.cover(rows.clone(), &pass.all_rows, |top, height| {
                 let row_of = |row: usize| sums_of(top).plus(row * tile.columns);
                 let start = match self.chunk {
                     None => self.registers.zeros(top, height),
@@ -142,8 +172,8 @@ impl<'k> ProductSchedule<'k> {
                 };
                 let inner = scope.index(&self.inner_steps());
                 let steps = pass.depth.start * inner..pass.depth.end * inner;
-                let streams = height == tile.rows && matches!(self.product.rhs, Rhs::Packed(_));
-                let ahead = streams.then(|| self.registers.ahead(pass.panel, steps, pass.rows.clone(), first));
+                let stream = self.weights(scope, &pass.panel).filter(|_| height == tile.rows);
+                let ahead = stream.map(|stream| self.registers.ahead(stream, steps, pass.rows.clone(), first));
                 self.registers.store(&self.sum(call, pass, top, &start, ahead), row_of);
             });
             b.when(is_last, || self.epilogue(pass, rows, sums_of));
@@ -166,17 +196,20 @@ impl<'k> ProductSchedule<'k> {
         let (innermost, outer) = self.steps.split_last().expect("a sum has a loop");
         let run = |taps: &[Value<'b>], first_step: Value<'b>, range: Range<Value<'b>>, sums: &[Value<'b>]| {
             let lhs: Vec<Value> = rows.iter().map(|row| row(taps)).collect();
-            let multiple = known_multiple(innermost);
+            let (unroll, chains) = match pass.panel {
+                Panel::Narrow { .. } => {
+                    let unroll = self.narrow_unroll(innermost);
+                    (unroll, (SUMS_IN_FLIGHT / sums.len()).clamp(1, unroll))
+                }
+                Panel::Wide { .. } => (self.registers.unroll(height, innermost), 1),
+            };
             let steps = Steps {
                 range,
-                multiple: if outer.is_empty() && self.chunk.is_some_and(|chunk| chunk % multiple != 0) {
-                    1
-                } else {
-                    multiple
-                },
+                unroll,
+                chains,
                 lhs: &lhs,
                 lhs_stride: self.lhs.stride(scope, self.product),
-                rhs: pass.panel.at(first_step * self.registers.step_size()),
+                rhs: &|first, step| self.read(scope, &pass.panel, first_step + first, step),
                 ahead: ahead.map(|(start, stride)| (start.at(first_step * stride), stride)),
             };
             self.registers.accumulate(sums, &steps)

@@ -1,4 +1,5 @@
-//! Panels of the right operand. Weights were packed at compile time; anything else is packed here, a block at a time.
+//! Panels of the right operand. Weights were packed at compile time, and are widened here if they are narrow.
+//! Anything else is packed here, a block at a time.
 
 use std::ops::Range;
 
@@ -11,29 +12,112 @@ use crate::cpu::transpose::Rectangle;
 use crate::element::{Run, Runs, Scope};
 use crate::mlir::Value;
 
+/// Where register tiles get a panel. Panels are numbered across the batch.
+pub enum Panel<'b> {
+    /// Ready to multiply, with step 0 where `start` points, or would.
+    Wide {
+        start: Value<'b>,
+        number: Value<'b>,
+    },
+    Narrow {
+        number: Value<'b>,
+    },
+}
+
+/// Steps whose 4-bit codes share a lane.
+const NIBBLES: usize = 8;
+
 impl ProductSchedule<'_> {
-    /// Where step 0 of a panel would be. Only the steps in `depth`, a range of the first loop, are there for sure.
-    /// Panels are numbered across the batch.
-    pub(super) fn panel<'b>(
+    /// Where a panel's stored weights start, and their bytes per step.
+    pub(super) fn weights<'b>(&self, scope: &Scope<'_, 'b>, panel: &Panel<'b>) -> Option<(Value<'b>, usize)> {
+        let (Panel::Wide { number, .. } | Panel::Narrow { number }) = *panel;
+        let (buffer, elements) = match self.product.rhs {
+            Rhs::Packed(buffer) => (scope.buffer(buffer), self.registers.step_size()),
+            Rhs::Quantized { codes, bits, .. } => (scope.buffer(codes), self.registers.step_size() * bits / 8),
+            Rhs::Computed(_) => return None,
+        };
+        let start = buffer.at(number * (scope.index(&self.steps.iter().product::<Dim>()) * elements));
+        Some((start, elements * buffer.dtype().size()))
+    }
+
+    /// Steps in a round of a loop that reads narrow weights.
+    pub(super) fn narrow_unroll(&self, count: &Dim) -> usize {
+        if let Rhs::Quantized { .. } = self.product.rhs {
+            NIBBLES
+        } else {
+            self.registers.unroll(self.product.tile.rows, count)
+        }
+    }
+
+    /// The vectors of one step, given the first of its round.
+    pub(super) fn read<'b>(
+        &self,
+        scope: &Scope<'_, 'b>,
+        panel: &Panel<'b>,
+        first: Value<'b>,
+        step: usize,
+    ) -> Vec<Value<'b>> {
+        let number = match *panel {
+            Panel::Wide { start, .. } => return self.registers.panel(start)(first, step),
+            Panel::Narrow { number } => number,
+        };
+        let (start, step_bytes) = self.weights(scope, panel).expect("what is narrow is a weight");
+        let Rhs::Quantized { scales, zeros, bits, block, .. } = self.product.rhs else {
+            return self.registers.panel(start)(first, step);
+        };
+
+        let (tile, round) = (self.product.tile, start.at(first * step_bytes));
+        let row = (number * scope.index(&self.steps[0]) + first) / block * tile.columns;
+        let vector = |column: usize| {
+            let code = match bits {
+                8 => round.plus(step * step_bytes + column).read(tile.lanes),
+                _ => (round.to(DType::I32).plus(column).read(tile.lanes) << (28 - 4 * step)) >> 28,
+            };
+            let parameter = |buffer: usize| scope.buffer(buffer).at(row).plus(column).read(tile.lanes).cast(DType::F32);
+            let code = code.cast(DType::I32).cast(DType::F32);
+            zeros.map_or(code, |zeros| code - parameter(zeros)) * parameter(scales)
+        };
+        (0..tile.columns).step_by(tile.lanes).map(vector).collect()
+    }
+
+    /// A panel that is ready for the steps in `depth`, a range of the first loop of the sum.
+    pub(super) fn wide_panel<'b>(
         &self,
         call: &Call<'_, 'b>,
         scope: &Scope<'_, 'b>,
         number: Value<'b>,
         column: Value<'b>,
         depth: Range<Value<'b>>,
-    ) -> Value<'b> {
-        let (Product { tile, .. }, step_size) = (self.product, self.registers.step_size());
-        let rhs = match self.product.rhs {
-            Rhs::Packed(buffer) => {
-                return scope
-                    .buffer(buffer)
-                    .at(number * (scope.index(&self.steps.iter().product::<Dim>()) * step_size));
+    ) -> Panel<'b> {
+        let (inner, step_size) = (scope.index(&self.inner_steps()), self.registers.step_size());
+        let (steps, stored) = (depth.start * inner..depth.end * inner, Panel::Narrow { number });
+        let start = call.part(&self.panel).at(steps.start * -(step_size as i64));
+        match (self.product.rhs, self.weights(scope, &stored)) {
+            (Rhs::Computed(rhs), _) => self.pack(call, scope, rhs, start, column, steps),
+            (_, Some((start, _))) if !self.is_narrow => return Panel::Wide { start, number },
+            _ => {
+                let unroll = if let Rhs::Quantized { .. } = self.product.rhs { NIBBLES } else { 1 };
+                scope.builder().for_each(steps, unroll, |first| {
+                    for step in 0..unroll {
+                        let row = start.at(first * step_size).plus(step * step_size);
+                        self.registers.store(&self.read(scope, &stored, first, step), |_| row);
+                    }
+                });
             }
-            Rhs::Computed(rhs) => rhs,
-        };
-        let inner = scope.index(&self.inner_steps());
-        let steps = depth.start * inner..depth.end * inner;
-        let panel = call.part(&self.panel).at(steps.start * -(step_size as i64));
+        }
+        Panel::Wide { start, number }
+    }
+
+    fn pack<'b>(
+        &self,
+        call: &Call<'_, 'b>,
+        scope: &Scope<'_, 'b>,
+        rhs: ExprId,
+        panel: Value<'b>,
+        column: Value<'b>,
+        steps: Range<Value<'b>>,
+    ) {
+        let (tile, step_size) = (self.product.tile, self.registers.step_size());
         let columns = column..(column + tile.columns).min(scope.extent(&self.product.column));
         let store = |step: Value<'b>, run: Run<'b>, vector: Value<'b>| {
             panel.at(step * step_size + (run.first - column) * tile.dot.steps()).store(vector);
@@ -49,7 +133,6 @@ impl ProductSchedule<'_> {
                 runs.for_each(|run| store(step, run, self.step(scope, rhs, step, run)));
             }),
         }
-        panel
     }
 
     /// One step for a run of columns. The bytes of a step of several elements share a lane.

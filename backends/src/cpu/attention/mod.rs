@@ -10,21 +10,26 @@
 //!         store sums / total of the weights
 //! ```
 
+mod in_place;
+mod packed;
+
 use std::ops::Range;
 
-use onrush_ir::kernel::{Attention, ExprId, Tile, iterations};
+use onrush_ir::kernel::{Attention, Tile, iterations};
 use onrush_ir::{DType, Dim, Scalar, Symbol, Target};
 
 use super::Schedule;
-use super::register_tile::{RegisterTile, Steps, known_multiple};
+use super::register_tile::RegisterTile;
 use super::tiles::{Call, Part, Scratch, rounded_up};
-use super::transpose::Rectangle;
 use crate::element::{Run, Runs, Scope};
 use crate::mlir::Value;
 
 /// A multiple of the usual heights of register tiles. The scores of a block then take half of a small L1 cache.
 const BLOCK_QUERIES: usize = 24;
 const BLOCK_KEYS: usize = 256;
+
+/// Up to so many queries, as in decoding, packing the keys and values would cost more than using them.
+const FEW_QUERIES: usize = 2;
 
 pub struct AttentionSchedule<'k> {
     attention: &'k Attention,
@@ -120,28 +125,6 @@ impl<'k> AttentionSchedule<'k> {
         }
     }
 
-    /// Packs a matrix into panels of columns, with zeros in the lanes beyond the last column.
-    fn pack<'b>(
-        &self,
-        call: &Call<'_, 'b>,
-        scope: &Scope<'_, 'b>,
-        expr: ExprId,
-        [row, column]: [&Symbol; 2],
-        to: &Part,
-        width: usize,
-    ) {
-        let (b, rows, end) = (scope.builder(), scope.extent(row), scope.extent(column));
-        b.for_each(b.int(0)..end, width, |first| {
-            let panel = call.part(to).at(first * rows);
-            let columns = (column, first..(first + width).min(end));
-            let rectangle =
-                Rectangle { rows: (row, b.int(0)..rows), columns, lanes: self.lanes, square: call.part(&self.square) };
-            rectangle.evaluate(scope, expr, |row, run, vector| {
-                panel.at(row * width + (run.first - first)).store(run.keep(vector, b.zero(DType::F32, 1)));
-            });
-        });
-    }
-
     fn start(&self, block: &Block) {
         let (b, call, lanes) = (block.scope.builder(), block.call, self.lanes);
         let Attention { query, depth, q, .. } = self.attention;
@@ -186,22 +169,6 @@ impl<'k> AttentionSchedule<'k> {
         bounds[0] - bounds[0] % self.by_keys.tile.columns..bounds[1].min(end)
     }
 
-    fn multiply_by_keys<'b>(&self, block: &Block<'_, '_, 'b>, keys: Range<Value<'b>>, rows: &Dim) {
-        let (b, call, registers) = (block.scope.builder(), block.call, &self.by_keys);
-        let depth = block.scope.extent(&self.attention.depth);
-        b.for_each(keys.clone(), registers.tile.columns, |first| {
-            registers.for_tiles(block.rows(), rows, |top, height| {
-                let (lhs, rhs) = (&self.queries.rows(call, top, height), call.part(&self.keys).at(first * depth));
-                let multiple = known_multiple(self.attention.depth.extent());
-                let steps = Steps { range: b.int(0)..depth, multiple, lhs, lhs_stride: b.int(1), rhs, ahead: None };
-                let scores = self.scores.rows(call, top, height);
-                registers.store(&registers.accumulate(&registers.zeros(top, height), &steps), |row| {
-                    scores[row].at(first - keys.start)
-                });
-            });
-        });
-    }
-
     /// Turns the scores into weights. The two loops over the rows keep the long chains of one row from stalling them.
     fn weigh<'b>(&self, block: &Block<'_, '_, 'b>, keys: Range<Value<'b>>) {
         let (b, call, lanes) = (block.scope.builder(), block.call, self.lanes);
@@ -240,27 +207,6 @@ impl<'k> AttentionSchedule<'k> {
         });
     }
 
-    fn multiply_by_values<'b>(&self, block: &Block<'_, '_, 'b>, keys: Range<Value<'b>>, rows: &Dim) {
-        let (b, call, registers) = (block.scope.builder(), block.call, &self.by_values);
-        let (width, all_keys) = (registers.tile.columns, block.scope.extent(&self.attention.key));
-        b.for_each(b.int(0)..block.scope.extent(&self.attention.column), width, |first| {
-            registers.for_tiles(block.rows(), rows, |top, height| {
-                let (lhs, sums) = (&self.scores.rows(call, top, height), self.sums.rows(call, top, height));
-                let rhs = call.part(&self.values).at(first * all_keys + keys.start * width);
-                let steps = Steps {
-                    range: b.int(0)..keys.end - keys.start,
-                    multiple: 1,
-                    lhs,
-                    lhs_stride: b.int(1),
-                    rhs,
-                    ahead: None,
-                };
-                let address = |row: usize| sums[row].at(first);
-                registers.store(&registers.accumulate(&registers.load(height, address), &steps), address);
-            });
-        });
-    }
-
     fn finish<'b>(&self, block: &Block<'_, '_, 'b>) {
         let (b, call, lanes) = (block.scope.builder(), block.call, self.lanes);
         let Attention { query, key, column, zero_nan, .. } = self.attention;
@@ -286,16 +232,11 @@ impl Schedule for AttentionSchedule<'_> {
     }
 
     fn emit(&self, call: &Call) {
-        let (b, Attention { batch, query, key, depth, column, k, v, .. }) = (call.scope.builder(), self.attention);
-        // Stands for the number of rows in a block, which tells the register tiles which heights they need.
-        let rows = match query.extent().known() {
-            Some(few) if few as usize <= BLOCK_QUERIES => Dim::new(few),
-            _ => Symbol::argument(u32::MAX).within(0, BLOCK_QUERIES as i64).into(),
-        };
+        let (b, Attention { batch, query, .. }) = (call.scope.builder(), self.attention);
+        let has_few = call.scope.extent(query).below(FEW_QUERIES + 1);
         call.for_stretches(&self.grid(), |stretch| {
             let scope = call.scope.in_iteration(batch, stretch.outer[0]);
-            self.pack(call, &scope, *k, [depth, key], &self.keys, self.by_keys.tile.columns);
-            self.pack(call, &scope, *v, [key, column], &self.values, self.by_values.tile.columns);
+            b.when(!has_few, || self.pack(call, &scope));
             b.for_each(stretch.along, 1, |number| {
                 let first = number * BLOCK_QUERIES;
                 let block = Block {
@@ -307,10 +248,10 @@ impl Schedule for AttentionSchedule<'_> {
                 self.start(&block);
                 let live = self.live_keys(&block);
                 b.for_each(live.clone(), self.block_keys, |start| {
-                    let keys = start..(start + self.block_keys).min(live.end);
-                    self.multiply_by_keys(&block, keys.clone(), &rows);
-                    self.weigh(&block, keys.clone());
-                    self.multiply_by_values(&block, keys, &rows);
+                    let keys = || start..(start + self.block_keys).min(live.end);
+                    b.either(has_few, || self.score_in_place(&block, keys()), || self.multiply_by_keys(&block, keys()));
+                    self.weigh(&block, keys());
+                    b.either(has_few, || self.sum_in_place(&block, keys()), || self.multiply_by_values(&block, keys()));
                 });
                 self.finish(&block);
             });

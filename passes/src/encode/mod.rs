@@ -1,0 +1,116 @@
+//! Encoding: decides in which form the weights of products, convolutions and tables are stored.
+//!
+//! A matrix is stored narrow whenever that loses nothing: as half floats, or as the codes and scales that it was made
+//! from. The user may also have weights rounded so that they can be. Kernels widen them in registers, so the graph goes
+//! on computing in `F32`. A table that is a product's matrix transposed, as a tied embedding is, is read from the
+//! product's packed copy.
+
+mod exact;
+mod round;
+mod table;
+#[cfg(test)]
+mod tests;
+
+use std::collections::HashMap;
+
+use onrush_ir::kernel::Tile;
+use onrush_ir::{DType, Dim, Graph, Model, Op, Target, Value, Weight};
+pub use round::{Loss, Rounding};
+
+/// Smaller weights are not worth narrowing, and are often the ones that results are most sensitive to.
+const LEAST_ELEMENTS: usize = 4096;
+
+/// Encodes the weights of every variant alike, and tells what the rounding has cost.
+pub fn encode(model: &mut Model, target: &Target, rounding: Option<Rounding>) -> Loss {
+    let mut encoder =
+        Encoder { target, rounding, packed: packed_matrices(model), done: HashMap::new(), loss: Loss::default() };
+    for variant in &mut model.variants {
+        variant.graph = variant.graph.rewrite_nested(&mut |graph| encoder.rewrite(graph));
+    }
+    encoder.loss
+}
+
+/// Each matrix that is the right operand of a product, with the type of the left one.
+fn packed_matrices(model: &Model) -> HashMap<Weight, DType> {
+    let mut packed = HashMap::new();
+    let mut graphs: Vec<&Graph> = model.variants.iter().map(|variant| &variant.graph).collect();
+    while let Some(graph) = graphs.pop() {
+        for (_, node) in graph.nodes() {
+            graphs.extend(node.op.regions());
+            // A product with one column becomes a reduction.
+            let is_matrix = |weight: &&Weight| matches!(weight.shape(), [_, (2..)]);
+            if node.op == Op::Contract
+                && let Some(weight) = graph.as_constant(node.operands[1]).filter(is_matrix)
+            {
+                packed.insert(weight.clone(), graph.dtype(node.operands[0]));
+            }
+        }
+    }
+    packed
+}
+
+struct Encoder<'a> {
+    target: &'a Target,
+    rounding: Option<Rounding>,
+    packed: HashMap<Weight, DType>,
+    done: HashMap<Weight, Weight>,
+    loss: Loss,
+}
+
+impl Encoder<'_> {
+    fn rewrite(&mut self, old: &Graph) -> Graph {
+        // Equal constants are one node, so every use of one gets the form that knows its encoding.
+        let is_multiplier = |user: &Value, value: Value| {
+            matches!(old[*user].op, Op::Contract | Op::Conv { .. }) && old[*user].operands[1] == value
+        };
+        let users = old.users();
+        old.rebuild(|graph, value, new| match &old[value].op {
+            Op::Constant(weight) if users[value.index()].iter().any(|user| is_multiplier(user, value)) => {
+                let encoded = self.encoded(weight);
+                (encoded == *weight).then(|| graph.constant(encoded))
+            }
+            Op::Contract | Op::Conv { .. } => {
+                let node = &old[value];
+                let rhs = graph.constant(self.encoded(old.as_constant(node.operands[1])?));
+                Some(graph.add(node.op.clone(), &[new[node.operands[0].index()], rhs], node.ty.clone()))
+            }
+            Op::Gather { .. } => self.gather(graph, old, value, new),
+            _ => None,
+        })
+    }
+
+    fn gather(&mut self, graph: &mut Graph, old: &Graph, value: Value, new: &[Value]) -> Option<Value> {
+        let node = &old[value];
+        let matrix = old
+            .as_constant(node.operands[0])
+            .filter(|table| table.shape().len() == 2 && !table.is_empty())?
+            .transposed();
+        let columns = Dim::new(matrix.shape()[1] as i64);
+        let tile = self.packed.get(&matrix).map(|&lhs| Tile::choose(self.target, [lhs, matrix.dtype()], &columns));
+        // Only a table that is picked from by whole rows is known to hold embeddings, which bear rounding.
+        let picks_rows = node.operands.len() == 2 && node.ty.shape.last() == old.shape(node.operands[0]).last();
+        let matrix = if tile.is_some() || picks_rows { self.encoded(&matrix) } else { matrix };
+        if tile.is_none() && matrix.encoding().is_none() {
+            return None;
+        }
+        let mut operands: Vec<Value> = node.operands.iter().map(|operand| new[operand.index()]).collect();
+        Some(table::pick(graph, &matrix, tile, &mut |graph, table| {
+            operands[0] = table;
+            graph.add(node.op.clone(), &operands, onrush_ir::Type::new(graph.dtype(table), &node.ty.shape[..]))
+        }))
+    }
+
+    fn encoded(&mut self, weight: &Weight) -> Weight {
+        if weight.dtype() != DType::F32 || weight.len() < LEAST_ELEMENTS {
+            return weight.clone();
+        }
+        let encoded = self.done.entry(weight.clone()).or_insert_with(|| {
+            let exact = exact::encoding(weight);
+            let rounded =
+                self.rounding.filter(|rounding| exact.as_ref().is_none_or(|exact| rounding.is_narrower_than(exact)));
+            let rounded = rounded.and_then(|rounding| round::round(weight, rounding, &mut self.loss));
+            rounded.unwrap_or_else(|| exact.map_or(weight.clone(), |exact| weight.with_encoding(exact)))
+        });
+        encoded.clone()
+    }
+}

@@ -1,0 +1,63 @@
+//! Gathers from a table that is stored as its transpose would be for a product: narrow, or packed in panels, or both.
+//!
+//! Each stored part is seen in the table's shape through views, and gathered. Only what is picked is widened.
+
+use onrush_ir::dim::dims;
+use onrush_ir::kernel::{Dot, Tile};
+use onrush_ir::{Binary, DType, Encoding, Graph, Scalar, Tensor, Value, Weight};
+
+/// Packing with this tile only transposes.
+const ONE_COLUMN: Tile = Tile { rows: 1, columns: 1, lanes: 1, dot: Dot::Single };
+
+/// What `gather` gives for the transpose of `matrix`. `tile` is that of the product that shares the matrix.
+pub(super) fn pick(
+    graph: &mut Graph,
+    matrix: &Weight,
+    tile: Option<Tile>,
+    gather: &mut dyn FnMut(&mut Graph, Value) -> Value,
+) -> Value {
+    let (tile, shape) = (tile.unwrap_or(ONE_COLUMN), [matrix.shape()[1] as i64, matrix.shape()[0] as i64]);
+    let mut part = |graph: &mut Graph, packed: Weight, repeats: usize| {
+        let table = unpacked(graph, packed, shape, repeats as i64);
+        gather(graph, table)
+    };
+    let pack = |matrix: &Weight| tile.pack(&matrix.reshape(&[&[1], matrix.shape()].concat()));
+    let quantized = match matrix.encoding() {
+        None => return part(graph, pack(matrix), 1),
+        Some(Encoding::Half(half)) => {
+            let picked = part(graph, pack(&matrix.cast(*half)), 1);
+            return graph.cast(picked, DType::F32);
+        }
+        Some(Encoding::Quantized(quantized)) => tile.pack_quantized(quantized),
+    };
+
+    let mut codes = part(graph, quantized.codes, 8 / quantized.bits);
+    let mut widened = |graph: &mut Graph, packed: Weight| {
+        let picked = part(graph, packed, quantized.block);
+        graph.cast(picked, DType::F32)
+    };
+    let (scales, zeros) = (widened(graph, quantized.scales), quantized.zeros.map(|zeros| widened(graph, zeros)));
+    if quantized.bits == 4 {
+        // The wanted half of the byte goes to the top, and comes down again with its sign.
+        let lifts = graph.constant(Weight::new("", Tensor::new(DType::I8, &[2], vec![16, 1])));
+        let lifts = graph.broadcast(lifts, &dims(&[shape[0], shape[1] / 2, 2]));
+        let lifts = graph.reshape(lifts, &dims(&shape));
+        let (lifts, four) = (gather(graph, lifts), graph.constant(Scalar::int(DType::I8, 4)));
+        let lifted = graph.binary(Binary::Mul, codes, lifts);
+        codes = graph.binary(Binary::ShiftRight, lifted, four);
+    }
+    let codes = graph.cast(codes, DType::F32);
+    let centred = zeros.map_or(codes, |zeros| graph.binary(Binary::Sub, codes, zeros));
+    graph.binary(Binary::Mul, centred, scales)
+}
+
+/// A packed matrix, transposed, with each element repeated along the rows of the result.
+fn unpacked(graph: &mut Graph, packed: Weight, shape: [i64; 2], repeats: i64) -> Value {
+    let [_, panels, steps, width, group] = [0, 1, 2, 3, 4].map(|axis| packed.shape()[axis] as i64);
+    let packed = graph.constant(packed);
+    let by_column = graph.transpose(packed, &[0, 1, 3, 2, 4]);
+    let single = graph.reshape(by_column, &dims(&[panels * width, steps * group, 1]));
+    let repeated = graph.broadcast(single, &dims(&[panels * width, steps * group, repeats]));
+    let padded = graph.reshape(repeated, &dims(&[panels * width, steps * group * repeats]));
+    graph.slice(padded, &dims(&[0, 0]), &dims(&[1, 1]), &dims(&shape))
+}
