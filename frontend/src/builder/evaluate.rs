@@ -237,7 +237,17 @@ fn apply_to_dims(op: ScalarOp, gives_bool: bool, operands: &[Dim]) -> Option<Dim
 pub fn is_tame(dim: &Dim) -> bool {
     dim.terms().len() <= 16
         && dim.all_terms().all(|term| term.factors.len() <= 8 && term.coefficient.unsigned_abs() <= MAX_ELEMENTS as u64)
-        && dim.atoms().len() <= 64
+        && is_short(dim)
+}
+
+/// Whether a dim's formula is short when written out. Formulas share their parts, so one can double with each layer.
+pub fn is_short(dim: &Dim) -> bool {
+    fn spend(dim: &Dim, budget: usize) -> Option<usize> {
+        dim.terms().iter().flat_map(|term| &term.factors).try_fold(budget, |left, atom| {
+            atom.kind().operands().into_iter().try_fold(left.checked_sub(1)?, |left, operand| spend(operand, left))
+        })
+    }
+    spend(dim, 100).is_some()
 }
 
 /// The simplest nodes that give known elements.

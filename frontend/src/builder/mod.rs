@@ -38,7 +38,7 @@ pub use require::{Piece, all, any, at_most, below, equal, fill_in, negated};
 use scope::Scope;
 pub use scope::ScopeId;
 pub use tensor::Tensor;
-pub use views::{resolve_axes, resolve_axis};
+pub use views::{covers, resolve_axes, resolve_axis};
 
 use crate::error::{Error, Result};
 use crate::limits::{MAX_BUILT_NODES, MAX_ELEMENTS, MAX_RANK, MAX_TERMS};

@@ -39,6 +39,8 @@ pub(super) struct Scope {
     pub imported: HashMap<Value, Value>,
     /// The variables that hold the elements of a value.
     pub measured: HashMap<Value, Vec<Dim>>,
+    /// The variables that stand for sizes with long formulas.
+    pub abbreviations: HashMap<Dim, Dim>,
 }
 
 /// What is known of a value while compiling.

@@ -3,7 +3,7 @@
 use onrush_ir::dim::known_sizes;
 use onrush_ir::{DType, Dim, Node, Op, Scalar, Type, Value, Weight};
 
-use super::evaluate::{Element, Spelling};
+use super::evaluate::{Element, Spelling, is_short};
 use super::ratio::EXACT;
 use super::scope::Facts;
 use super::{Builder, ScopeId, all, at_most};
@@ -150,12 +150,29 @@ impl<'a> Tensor<'a> {
         if let Some([dim]) = self.known_dims().as_deref() {
             return dim.clone();
         }
-        if min == max {
-            return Dim::new(min);
-        }
+        if min == max { Dim::new(min) } else { self.measure(min, max) }
+    }
+
+    fn measure(self, min: i64, max: i64) -> Dim {
         let value = self.builder.capture(self, self.builder.current.get());
         let variable = self.builder.variable().within(min, max);
         self.builder.edit(self.builder.current.get(), |graph| graph.measure(variable, value))
+    }
+
+    /// The same tensor with a variable for each size whose formula has grown long.
+    pub fn abbreviated(self) -> Tensor<'a> {
+        let (builder, scope) = (self.builder, self.builder.current.get().index());
+        let abbreviate = |size: Dim| {
+            if is_short(&size) {
+                return size;
+            }
+            let known = builder.scopes.borrow()[scope].abbreviations.get(&size).cloned();
+            let variable = known.unwrap_or_else(|| builder.dim(&size).measure(0, i64::MAX >> 1));
+            builder.scopes.borrow_mut()[scope].abbreviations.insert(size, variable.clone());
+            variable
+        };
+        let is_plain = self.inspect(|node, _| node.ty.shape.iter().all(is_short));
+        if is_plain { self } else { self.retyped(&self.shape().into_iter().map(abbreviate).collect::<Vec<_>>()) }
     }
 
     /// As `I64`, if this is a float tensor of sizes that this variant takes to be small enough for exact arithmetic.

@@ -93,8 +93,9 @@ impl Builder {
     }
 }
 
-/// Whether `whole` is the result of broadcasting `part` with something, which was checked then.
-fn covers(whole: &Dim, part: &Dim) -> bool {
+/// Whether `whole` is the result of broadcasting `part` with something, which was checked then. If so, it is
+/// equal to `part` unless that is 1.
+pub fn covers(whole: &Dim, part: &Dim) -> bool {
     whole.range().contains(1) && part.range().contains(1) && whole.broadcast(part) == *whole
 }
 

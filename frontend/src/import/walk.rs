@@ -123,7 +123,10 @@ impl<'a> Names<'a> {
                 let opset = self.opset(node)?;
                 let results = operator(Node { proto: node, inputs: &inputs, opset, names: self })?.0;
                 builder.check()?;
-                results.iter().map(|item| Some(item.map(&|tensor| tensor.rebind(builder).settled()))).collect()
+                results
+                    .iter()
+                    .map(|item| Some(item.map(&|tensor| tensor.rebind(builder).settled().abbreviated())))
+                    .collect()
             }
             None => return Err(unsupported!("Onrush lacks this operator")),
         };

@@ -22,7 +22,7 @@ operators! {
     "Selu" => |node| formula(node, |x| elu(x, node.get("alpha", 1.673_263_192_176_818_8)) * node.get("gamma", 1.050_701_022_148_132_3)),
     "Shrink" => shrink,
     "Sigmoid" => |node| formula(node, Tensor::sigmoid),
-    "Softmax" => |node| softmax_axes(node).and_then(|axes| formula(node, |x| x.softmax(&axes))),
+    "Softmax" => softmax,
     "Softplus" => |node| formula(node, softplus),
     "Softsign" => |node| formula(node, |x| x / (x.abs() + 1.0)),
     "SwiGLU" => |node| gated(node, |x| swish(x, node.get("alpha", 1.0))),
@@ -112,6 +112,14 @@ fn softmax_axes(node: Node) -> Result<Vec<usize>> {
     } else {
         vec![x.axis(node.get("axis", -1))?]
     })
+}
+
+fn softmax(node: Node) -> Result<Tensor> {
+    let (x, axes) = (node.input(0)?, softmax_axes(node)?);
+    // ONNX defines this by steps that each round, and tests `F16` to about one unit in the last place. The steps stay
+    // wide where their sum could overflow.
+    let is_short = axes.iter().map(|&axis| x.size(axis)).product::<Dim>().at_most(1 << 15);
+    if x.dtype() == DType::F16 && is_short { Ok(x.softmax(&axes)) } else { formula(node, |x| x.softmax(&axes)) }
 }
 
 fn hardmax(node: Node) -> Result<Tensor> {

@@ -1,6 +1,7 @@
 //! Operators that read or change a shape and keep the elements.
 
 use super::prelude::*;
+use crate::builder::covers;
 
 operators! {
     "Concat" => concat,
@@ -40,7 +41,7 @@ fn reshape(node: Node) -> Result<Tensor> {
     for (size, copied) in shape.iter_mut().zip(&own).filter(|_| !node.get("allowzero", false)) {
         let when_zero =
             size.as_symbol().map_or(copied.clone(), |zero| copied.substitute(|x| (x == zero).then_some(Dim::ZERO)));
-        if when_zero == 0 || size == copied || !size.range().contains(0) {
+        if when_zero == 0 || covers(copied, size) || !size.range().contains(0) {
             continue;
         }
         if is_exact && size.known().is_none() {
