@@ -21,9 +21,11 @@ pub fn optimize(mut model: Model, options: &Options) -> Result<(Model, Loss), Er
     options.report("optimising", 0, 1);
     verify(&model, "import")?;
     rewrite(&mut model, "quantize", |graph| graph.rewrite_nested(&mut passes::quantize))?;
-    match options.runs(Pass::Simplify) {
-        true => rewrite(&mut model, "simplify", passes::simplify)?,
-        false => rewrite(&mut model, "fold", passes::fold)?,
+    if options.runs(Pass::Simplify) {
+        passes::simplify(&mut model);
+        verify(&model, "simplify")?;
+    } else {
+        rewrite(&mut model, "fold", passes::fold)?;
     }
     let mut model = passes::share(&model);
     verify(&model, "share")?;

@@ -1,7 +1,7 @@
 //! Layout: decides how values lie in memory, and adds a copy where a kernel would otherwise crawl.
 //!
-//! Kernels read any layout correctly. The one thing that later stages rely on is that whatever leaves a graph, or is
-//! carried round a loop, is row-major.
+//! Kernels read any layout correctly. The one thing that later stages rely on is that whatever enters or leaves a
+//! graph, a region included, is row-major.
 
 mod order;
 
@@ -31,9 +31,8 @@ fn arrange(old: &Graph, propagate: bool) -> Graph {
         let mut operands: Vec<Value> = node.operands.iter().map(|operand| new[operand.index()]).collect();
         let mut layout = Layout { graph, orders: &mut orders };
         match &node.op {
-            Op::Loop(repeat) => {
-                let carried = &mut operands[..repeat.body.outputs.len()];
-                carried.iter_mut().for_each(|operand| *operand = layout.row_major(*operand));
+            Op::If(_) | Op::Loop(_) => {
+                operands.iter_mut().for_each(|operand| *operand = layout.row_major(*operand));
                 Some(graph.add(node.op.clone(), &operands, node.ty.clone()))
             }
             _ if !propagate => None,

@@ -207,15 +207,30 @@ impl<'k> AttentionSchedule<'k> {
         });
     }
 
+    /// Starts a row's sums again with every weight 0, which still leaves NaN for a value that is not finite.
+    fn sum_with_zero_weights<'b>(&self, scope: &Scope<'_, 'b>, sums: Value<'b>) {
+        let (b, lanes, Attention { key, column, v, .. }) = (scope.builder(), self.lanes, self.attention);
+        let zero = b.zero(DType::F32, lanes);
+        Runs::new(b.int(0)..scope.extent(column), lanes, column.extent()).for_each(|run| {
+            let sum = b.fold(b.int(0)..scope.extent(key), 1, &[zero], |at, sum| {
+                vec![sum[0] + scope.with(key, at).across(column, run).value(*v).splat(lanes) * zero]
+            });
+            sums.at(run.first).store(sum[0]);
+        });
+    }
+
     fn finish<'b>(&self, block: &Block<'_, '_, 'b>) {
         let (b, call, lanes) = (block.scope.builder(), block.call, self.lanes);
         let Attention { query, key, column, zero_nan, .. } = self.attention;
         block.for_rows(query, |row, scope| {
             let total = self.totals.row(call, row).load(lanes).fold_to(1, |a, b| a + b);
             let is_zero = if *zero_nan { !b.zero(DType::F32, 1).below(total) } else { scope.extent(key).equals(0) };
-            let scale = b.constant(Scalar::float(DType::F32, 1.0)) / total;
+            if *zero_nan {
+                b.when(!total.equals(total), || self.sum_with_zero_weights(scope, self.sums.row(call, row)));
+            }
+            let scale = (!is_zero).select(b.constant(Scalar::float(DType::F32, 1.0)) / total, 0);
             Runs::new(b.int(0)..scope.extent(column), lanes, column.extent()).for_each(|run: Run<'b>| {
-                let result = (!is_zero).select(self.sums.row(call, row).at(run.first).load(lanes) * scale, 0);
+                let result = self.sums.row(call, row).at(run.first).load(lanes) * scale;
                 scope.across(column, run).with_result(result).store();
             });
         });

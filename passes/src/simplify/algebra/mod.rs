@@ -22,7 +22,7 @@ use itertools::Itertools;
 use onrush_ir::{Graph, Node, Op, Value};
 use terms::Terms;
 
-use super::Users;
+use super::{ScaledWeights, Users};
 use crate::estimate::Estimator;
 
 const MOST_OPS: usize = 32;
@@ -59,7 +59,7 @@ const EXACT: &[Rule] = &[
 const ROUNDING: &[Rule] =
     &[scalars::divide_by_constant, scalars::divide_by_root, products::absorb_scale, products::join_biases];
 
-pub(super) fn saturate(old: &Graph) -> Graph {
+pub(super) fn saturate(old: &Graph, scaled: &mut ScaledWeights) -> Graph {
     let (users, estimator) = (Users::new(old), Estimator::default());
     let (is_inner, needs_exactness) = (inner_nodes(old, &users), exactness::needed(old));
     old.rebuild(|graph, root, new| {
@@ -71,7 +71,9 @@ pub(super) fn saturate(old: &Graph) -> Graph {
         let mut members = vec![];
         let id = island.import(graph, root, &mut members);
         let is_exact = members.iter().any(|member| needs_exactness[member.index()]);
+        std::mem::swap(&mut island.terms.scaled, scaled);
         explore(&mut island.terms, is_exact);
+        std::mem::swap(&mut island.terms.scaled, scaled);
         let extractor =
             Extractor::new(&island.terms.egraph, cost::Model { terms: &island.terms, estimator: &estimator });
         let result = island.export(graph, &|id| extractor.find_best_node(id).clone(), id, &mut HashMap::new());

@@ -54,7 +54,9 @@ pub(super) fn absorb_scale(terms: &mut Terms, form: &Form) -> Option<Id> {
     (scale.len() == 1 || scale.shape()[in_result] == scale.len()).then_some(())?;
     let mut aligned = vec![1; rank];
     aligned[in_weights] = scale.len();
-    let rhs = terms.weight(combined(Binary::Mul, &weights, &scale.reshape(&aligned))?);
+    let weights =
+        combined(Binary::Mul, &weights, &scale.reshape(&aligned)).filter(|weights| terms.scaled.admit(weights))?;
+    let rhs = terms.weight(weights);
     let scaled = terms.add(&op, &[lhs, rhs], &terms.ty(x).clone());
     let Some(bias) = bias else { return Some(scaled) };
     Some(terms.map_with(Binary::Add, scaled, combined(Binary::Mul, &bias, &scale)?))

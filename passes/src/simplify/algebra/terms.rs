@@ -7,6 +7,8 @@ use egg::{Analysis, DidMerge, EGraph, Id, Language};
 use onrush_ir::dim::dims;
 use onrush_ir::{Dim, Op, Scalar, ScalarOp, Type, Weight};
 
+use crate::simplify::ScaledWeights;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) enum Head {
     /// Its type follows from its operands, so patterns can name it.
@@ -91,6 +93,7 @@ pub(super) struct Terms {
     pub origins: HashMap<Head, Arc<str>>,
     /// Constants that are used outside the island too, and must not be stored again in another form.
     pub shared: Vec<Weight>,
+    pub scaled: ScaledWeights,
 }
 
 impl Terms {

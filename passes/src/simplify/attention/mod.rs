@@ -1,36 +1,53 @@
 //! Recognises `softmax(scores) . v` by its meaning, and makes it one [`Op::Attention`], which needs no memory for the
 //! scores.
 //!
-//! The scores may be any sequence of constant scales, added masks and selections on top of a product. Reshapes that
-//! keep the keys as the last axis, and casts between `F32` and half floats, are looked through: the result is what the
-//! model would give if it kept its scores in `F32`. Scales are multiplied together and moved across the product, and
-//! masks are added to each other before they are added to it. Nothing else changes, for NaN and infinity either.
+//! The scores may be any sequence of constant scales, added masks and selections on top of a product. Broadcasts, or
+//! reshapes that keep the keys as the last axis, are looked through. So are casts between `F32` and half floats: the
+//! result is what the model would give if it kept its scores in `F32`. Scales are multiplied together and moved across
+//! the product, and masks are added to each other before they are added to it. Nothing else changes, for NaN and
+//! infinity either.
 
 mod scores;
 mod softmax;
 
 use std::collections::HashSet;
 
+use itertools::izip;
 use onrush_ir::graph::Attention;
-use onrush_ir::{DType, Dim, Graph, Op, Scalar, ScalarOp, Type, Value};
+use onrush_ir::{Condition, DType, Dim, Graph, Op, Requirement, Scalar, ScalarOp, Type, Value};
 use scores::Scores;
 
 use super::Users;
 
 pub(super) fn recognise(old: &Graph) -> Graph {
     let users = Users::new(old);
+    let mut equal_sizes = HashSet::new();
     old.rebuild(|graph, value, new| {
         let node = &old[value];
+        if let Op::Require(Requirement { condition: Condition::Equal(a, b), .. }) = &node.op {
+            equal_sizes.extend([(a, b), (b, a)]);
+        }
         if node.op != Op::Contract || node.ty.dtype != DType::F32 {
             return None;
         }
         let mut matcher = Matcher { old, users: &users, passed: HashSet::from([value]) };
-        let (input, zero_nan) = matcher.weights(node.operands[0])?;
+        // A slice that keeps everything gives a tensor other names for its sizes.
+        let mut weights = node.operands[0];
+        while let Op::Slice { steps, .. } = &old[weights].op
+            && let whole = old[weights].operands[0]
+            && steps.iter().all(|step| *step == 1)
+            && izip!(old.shape(whole), old.shape(weights)).all(|(a, b)| a == b || equal_sizes.contains(&(a, b)))
+        {
+            matcher.passed.insert(std::mem::replace(&mut weights, whole));
+        }
+        let (input, zero_nan) = matcher.weights(weights)?;
         // Weights that are needed elsewhere are computed anyway, and then the product is the cheaper way.
         let is_private =
             |value: &Value| users.all(*value).iter().all(|user| user.is_some_and(|x| matcher.passed.contains(&x)));
         matcher.passed.iter().filter(|&&passed| passed != value).all(is_private).then_some(())?;
-        let scores = matcher.scores(input, scores::MOST_STEPS)?;
+        let mut scores = matcher.scores(input, scores::MOST_STEPS)?;
+        scores.is_reshaped |= old.shape(input) != old.shape(weights);
+        scores.is_repeated |= weights != node.operands[0];
         let result = attend(&matcher, graph, new, value, &scores, zero_nan)?;
         Some(graph.reshape(result, &node.ty.shape))
     })
@@ -87,14 +104,8 @@ fn attend(
     let old = matcher.old;
     let ([q, k], [weights, v]) =
         ([0, 1].map(|at| old[scores.product].operands[at]), [0, 1].map(|at| old[last].operands[at]));
-    // In the shape with the most axes, masks and grouped heads stay plain broadcasts.
-    let inner = old.shape(scores.product);
-    let is_frame = |shape: &&[Dim]| {
-        shape.ends_with(&inner[inner.len() - 2..]) && shape.iter().product::<Dim>() == inner.iter().product::<Dim>()
-    };
-    let outer = Some(old.shape(weights)).filter(is_frame)?;
-    let frames = scores.masks().map(|mask| old.shape(mask)).chain([outer, inner]);
-    let frame = frames.filter(is_frame).max_by_key(|shape| shape.len())?;
+    let (inner, outer) = (old.shape(scores.product), old.shape(weights));
+    let frame = scores.frame(old, outer)?;
     let [batch @ .., queries, keys] = frame else { return None };
     let matrices = |rows: &Dim, columns: &Dim| [batch, &[rows.clone(), columns.clone()]].concat();
     let (depth, width) = (old.shape(q).last()?, old.shape(v).last()?);
@@ -105,8 +116,8 @@ fn attend(
     order.swap(inner.len() - 2, inner.len() - 1);
     let (k, v) = (graph.transpose(k, &order), per_batch(graph, new[v.index()], outer));
     let mut operands = vec![
-        graph.reshape(q, &matrices(queries, depth)),
-        graph.reshape(k, &matrices(keys, depth)),
+        scores.conform(graph, q, &matrices(queries, depth)),
+        scores.conform(graph, k, &matrices(keys, depth)),
         graph.reshape(v, &matrices(keys, width)),
     ];
     let form = scores.normal_form(graph, new, frame)?;

@@ -5,12 +5,15 @@ use onrush_ir::{Binary, DType, Dim, Graph, Op, Scalar, ScalarOp, Unary, Value};
 use super::Matcher;
 
 /// Bounds the search, which tries both operands of each sum.
-pub(super) const MOST_STEPS: usize = 8;
+pub(super) const MOST_STEPS: usize = 10;
 
 pub(super) struct Scores {
     pub product: Value,
     /// In the order in which they are applied.
     steps: Vec<Step>,
+    /// Whether a reshape, and whether a broadcast, lies on the way to the weights.
+    pub is_reshaped: bool,
+    pub is_repeated: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -35,12 +38,26 @@ pub(super) struct NormalForm {
 
 impl Matcher<'_> {
     pub fn scores(&mut self, value: Value, fuel: usize) -> Option<Scores> {
-        let value = self.source(value);
+        let source = self.source(value);
+        let mut scores = self.steps_to(source, fuel.checked_sub(1)?)?;
+        scores.is_reshaped |= self.old.shape(source) != self.old.shape(value);
+        Some(scores)
+    }
+
+    fn steps_to(&mut self, value: Value, fuel: usize) -> Option<Scores> {
         let node = &self.old[value];
+        if node.op == Op::Broadcast {
+            return Some(Scores { is_repeated: true, ..self.scores(node.operands[0], fuel)? });
+        }
         if node.op == Op::Contract {
             // A constant is packed for a plain product. That is a layer with a softmax after it, and no attention.
             let is_attention = node.ty.dtype == DType::F32 && self.old.as_constant(node.operands[1]).is_none();
-            return is_attention.then_some(Scores { product: value, steps: vec![] });
+            return is_attention.then_some(Scores {
+                product: value,
+                steps: vec![],
+                is_reshaped: false,
+                is_repeated: false,
+            });
         }
         let selects = |condition, drops, fill| Some(Step::Select { condition, drops, fill: self.number(fill)? });
         let readings = match (&node.op, &node.operands[..]) {
@@ -53,7 +70,7 @@ impl Matcher<'_> {
         };
         readings.into_iter().find_map(|(inner, step)| {
             let step = step.filter(|_| self.old.shape(inner) == node.ty.shape)?;
-            let mut scores = self.scores(inner, fuel.checked_sub(1)?)?;
+            let mut scores = self.scores(inner, fuel)?;
             scores.steps.push(step);
             Some(scores)
         })
@@ -94,19 +111,30 @@ impl Matcher<'_> {
 }
 
 impl Scores {
-    pub fn masks(&self) -> impl Iterator<Item = Value> {
-        self.steps.iter().filter_map(|step| match *step {
+    /// The shape that the attention's scores get, given that of the weights.
+    pub fn frame<'a>(&self, old: &'a Graph, weights: &'a [Dim]) -> Option<&'a [Dim]> {
+        if self.is_repeated {
+            return (!self.is_reshaped).then_some(weights);
+        }
+        let product = old.shape(self.product);
+        let count = |shape: &[Dim]| shape.iter().product::<Dim>();
+        let fits = |shape: &&[Dim]| shape.ends_with(&product[product.len() - 2..]) && count(shape) == count(product);
+        let masks = self.steps.iter().filter_map(|step| match *step {
             Step::Scale(_) => None,
-            Step::Add(mask, _) | Step::Select { condition: mask, .. } => Some(mask),
-        })
+            Step::Add(mask, _) | Step::Select { condition: mask, .. } => Some(old.shape(mask)),
+        });
+        // In the shape with the most axes, masks and grouped heads stay plain broadcasts.
+        masks.chain([Some(weights).filter(fits)?, product]).filter(fits).max_by_key(|shape| shape.len())
+    }
+
+    /// Does to an operand or a mask what is done to the scores on their way to the weights.
+    pub fn conform(&self, graph: &mut Graph, x: Value, shape: &[Dim]) -> Value {
+        if self.is_repeated || graph.rank(x) == 0 { graph.broadcast(x, shape) } else { graph.reshape(x, shape) }
     }
 
     /// Builds the masks, in the shape `frame`. There is no such form for selections with different fills.
     pub fn normal_form(&self, graph: &mut Graph, new: &[Value], frame: &[Dim]) -> Option<NormalForm> {
-        let framed = |graph: &mut Graph, mask: Value| match new[mask.index()] {
-            mask if graph.rank(mask) == 0 => graph.broadcast(mask, frame),
-            mask => graph.reshape(mask, frame),
-        };
+        let framed = |graph: &mut Graph, mask: Value| self.conform(graph, new[mask.index()], frame);
         let times = |graph: &mut Graph, x: Value, factor: f64| {
             let constant = graph.constant(Scalar::float(DType::F32, factor));
             if factor == 1.0 { x } else { graph.binary(Binary::Mul, x, constant) }

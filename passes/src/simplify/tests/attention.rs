@@ -90,8 +90,18 @@ fn heads_may_share_their_keys() {
 }
 
 #[test]
+fn a_mask_may_be_larger_than_the_scores() {
+    let graph = sketch(|s| {
+        let scores = s.input(&[1, 3, 2]).dot(s.input(&[1, 2, 5])) + s.input(&[1, 3, 5]) + s.input(&[4, 1, 5]);
+        [scores.softmax(2).dot(s.input(&[4, 5, 3]))]
+    });
+    recognised(graph, "scale 1.0, bias", ROUNDED);
+}
+
+#[test]
 fn look_alikes_stay_as_they_are() {
-    let formulas: [for<'a> fn(Handle<'a>, Handle<'a>) -> [Handle<'a>; 2]; 4] = [
+    let formulas: [for<'a> fn(Handle<'a>, Handle<'a>) -> [Handle<'a>; 2]; 5] = [
+        |scores, v| [scores.softmax(3).narrow(3, 0, 1).dot(v.narrow(2, 0, 1)), v],
         |scores, v| [scores.softmax(2).dot(v), v],
         |scores, v| [scores.softmax(3).dot(v), scores.softmax(3)],
         |scores, v| [scores.unary(Unary::Tanh).softmax(3).dot(v), v],

@@ -5,11 +5,17 @@ mod products;
 mod scalars;
 mod views;
 
-use super::*;
+use onrush_ir::Graph;
+
+use super::{ScaledWeights, simplify_graph};
 use crate::sketch::{assert_equivalent, work};
 
 const EXACT: f64 = 0.0;
 const ROUNDED: f64 = 2e-5;
+
+fn simplify(graph: &Graph) -> Graph {
+    simplify_graph(graph, &mut ScaledWeights::default())
+}
 
 #[track_caller]
 fn check(graph: Graph, expected: &str, tolerance: f64) -> Graph {

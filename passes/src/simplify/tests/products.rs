@@ -1,9 +1,9 @@
 use onrush_ir::dim::dims;
 use onrush_ir::graph::WindowAxis;
-use onrush_ir::{Binary, DType, Reducer, Unary};
+use onrush_ir::{Binary, DType, Model, Reducer, Unary, Variant};
 
 use super::{EXACT, ROUNDED, check};
-use crate::sketch::sketch;
+use crate::sketch::{sketch, work};
 
 #[test]
 fn a_batch_norm_becomes_weights_and_one_bias() {
@@ -37,6 +37,17 @@ fn other_scales_stay_outside() {
         [s.input(&[3, 3]).dot(shared) * 3.0, s.input(&[3, 3]).dot(shared)]
     });
     check(graph, "contract mul contract", EXACT);
+}
+
+#[test]
+fn a_later_variant_scales_a_weight_only_if_the_first_did() {
+    let [plain, scaled] = [1.0, 3.0].map(|scale| sketch(|s| [s.input(&[3, 3]).dot(s.weight(&[3, 3])) * scale]));
+    for (first, expected) in [(plain, "contract mul"), (scaled.clone(), "contract")] {
+        let variants = [first, scaled.clone()].map(|graph| Variant { guards: vec![], graph }).into();
+        let mut model = Model { info: Default::default(), inputs: vec![], outputs: vec![], variants };
+        crate::simplify(&mut model);
+        assert_eq!(work(&model.variants[1].graph), expected);
+    }
 }
 
 #[test]
