@@ -165,10 +165,13 @@ impl Tensor {
         }
         specialised! {
             Binary(Binary::Add, Binary::Sub, Binary::Mul) of [F32, I32];
-            Binary(Binary::Div) of [F32];
-            Binary(Binary::And, Binary::Xor, Binary::ShiftRight) of [U8];
+            Binary(Binary::Div, Binary::Min, Binary::Max) of [F32];
+            Unary(Unary::Round) of [F32];
+            Binary(Binary::And, Binary::Or, Binary::Mul, Binary::Sub) of [I8];
+            Binary(Binary::And, Binary::Xor, Binary::ShiftRight, Binary::Sub) of [U8];
             Cast(DType::F32) of [F16, BF16, F64, I8, U8, I32];
             Cast(DType::I32, DType::F64) of [I8, U8];
+            Cast(DType::I8) of [F32, U8];
             Cast(DType::F16, DType::BF16, DType::F64) of [F32];
         }
         match op {

@@ -1,5 +1,7 @@
 //! End-to-end tests. They are modules of one binary, because each binary that links LLVM is slow to build.
 
 mod cli;
+mod kernels;
 mod random_graphs;
+mod stages;
 mod verify;

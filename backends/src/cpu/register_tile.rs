@@ -17,7 +17,7 @@ const UNROLL: i64 = 4;
 /// A sum this short is written out.
 const MOST_UNROLLED: i64 = 8;
 
-const CACHE_LINE: usize = 64;
+pub const CACHE_LINE: usize = 64;
 
 #[derive(Clone)]
 pub struct RegisterTile {

@@ -110,6 +110,7 @@ impl DType {
     }
 
     /// Bytes per element.
+    #[inline]
     pub const fn size(self) -> usize {
         match self {
             Self::I64 | Self::U64 | Self::F64 => 8,
@@ -120,11 +121,13 @@ impl DType {
     }
 
     /// Whether this is `F16`, `BF16`, `F32` or `F64`.
+    #[inline]
     pub const fn is_float(self) -> bool {
         matches!(self, Self::F16 | Self::BF16 | Self::F32 | Self::F64)
     }
 
     /// Whether this is a signed integer of 8 bits or more.
+    #[inline]
     pub const fn is_signed(self) -> bool {
         matches!(self, Self::I8 | Self::I16 | Self::I32 | Self::I64)
     }

@@ -209,7 +209,12 @@ impl<'k> ProductSchedule<'k> {
                 chains,
                 lhs: &lhs,
                 lhs_stride: self.lhs.stride(scope, self.product),
-                rhs: &|first, step| self.read(scope, &pass.panel, first_step + first, step),
+                rhs: &|first, step| {
+                    if height < self.product.tile.rows {
+                        self.stream(scope, &pass.panel, first_step + first, step);
+                    }
+                    self.read(scope, &pass.panel, first_step + first, step)
+                },
                 ahead: ahead.map(|(start, stride)| (start.at(first_step * stride), stride)),
             };
             self.registers.accumulate(sums, &steps)

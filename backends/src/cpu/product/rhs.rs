@@ -7,6 +7,7 @@ use onrush_ir::kernel::{Dot, ExprId, Product, Rhs, iterations};
 use onrush_ir::{DType, Dim};
 
 use super::ProductSchedule;
+use crate::cpu::register_tile::CACHE_LINE;
 use crate::cpu::tiles::Call;
 use crate::cpu::transpose::Rectangle;
 use crate::element::{Run, Runs, Scope};
@@ -27,6 +28,9 @@ pub enum Panel<'b> {
 /// Steps whose 4-bit codes share a lane.
 const NIBBLES: usize = 8;
 
+/// About the bytes that memory delivers to one core in the time that it takes to answer.
+const STREAM_DISTANCE: usize = 4096;
+
 impl ProductSchedule<'_> {
     /// Where a panel's stored weights start, and their bytes per step.
     pub(super) fn weights<'b>(&self, scope: &Scope<'_, 'b>, panel: &Panel<'b>) -> Option<(Value<'b>, usize)> {
@@ -38,6 +42,17 @@ impl ProductSchedule<'_> {
         };
         let start = buffer.at(number * (scope.index(&self.steps.iter().product::<Dim>()) * elements));
         Some((start, elements * buffer.dtype().size()))
+    }
+
+    /// Prefetches all the weights a fixed distance after those of one step. A loop with few rows to work on would
+    /// otherwise wait for memory, with fewer reads in flight than the processor can have.
+    pub(super) fn stream<'b>(&self, scope: &Scope<'_, 'b>, panel: &Panel<'b>, first: Value<'b>, step: usize) {
+        let is_in_scratch = self.is_narrow && matches!(panel, Panel::Wide { .. });
+        if let Some((start, step_bytes)) = self.weights(scope, panel).filter(|_| !is_in_scratch) {
+            let round = start.to(DType::U8).at(first * step_bytes);
+            let lines = ((step * step_bytes).next_multiple_of(CACHE_LINE)..(step + 1) * step_bytes).step_by(CACHE_LINE);
+            lines.for_each(|line| round.plus(line + STREAM_DISTANCE).prefetch(1));
+        }
     }
 
     /// Steps in a round of a loop that reads narrow weights.
@@ -99,6 +114,7 @@ impl ProductSchedule<'_> {
                 let unroll = if let Rhs::Quantized { .. } = self.product.rhs { NIBBLES } else { 1 };
                 scope.builder().for_each(steps, unroll, |first| {
                     for step in 0..unroll {
+                        self.stream(scope, &stored, first, step);
                         let row = start.at(first * step_size).plus(step * step_size);
                         self.registers.store(&self.read(scope, &stored, first, step), |_| row);
                     }

@@ -1,0 +1,107 @@
+use onrush_ir::graph::Attention;
+use onrush_ir::{Binary, Op};
+
+use super::*;
+
+pub fn op(fill: Option<f64>, has_bias: bool, zero_nan: bool) -> Op {
+    let float = |value: f64| Scalar::float(DType::F32, value);
+    Op::Attention(Attention { scale: float(0.7), has_bias, fill: fill.map(float), zero_nan })
+}
+
+/// Four heads of queries over two of keys and values, and the shape of the scores.
+fn operands(case: &mut Case, depth: i64, width: i64) -> ([Value; 3], [Dim; 4]) {
+    let [batch, queries, keys] = sizes();
+    let q = case.input(DType::F32, &[batch.clone(), queries.clone(), 4.into(), depth.into()]);
+    let q = case.graph.transpose(q, &[0, 2, 1, 3]);
+    let [k, v] = [depth, width].map(|size| {
+        let shape = |heads: &[i64]| {
+            [std::slice::from_ref(&batch), &onrush_ir::dim::dims(heads), &[keys.clone(), size.into()]].concat()
+        };
+        let shared = case.input(DType::F32, &shape(&[2, 1]));
+        let repeated = case.graph.broadcast(shared, &shape(&[2, 2]));
+        case.graph.reshape(repeated, &shape(&[4]))
+    });
+    ([q, k, v], [batch, 4.into(), queries, keys])
+}
+
+fn attend(case: &mut Case, op: Op, operands: &[Value]) -> Value {
+    let mut ty = case.graph[operands[0]].ty.clone();
+    ty.shape[3] = case.graph.shape(operands[2])[3].clone();
+    case.graph.add(op, operands, ty)
+}
+
+/// Each query sees the last `width` keys up to its own, counting from the end.
+fn sliding_window(case: &mut Case, shape: &[Dim; 4], width: i64) -> Value {
+    let graph = &mut case.graph;
+    let (query, key, past) = (graph.iota(shape, 2), graph.iota(shape, 3), graph.dim_value(&(&shape[3] - &shape[2])));
+    let own = graph.binary(Binary::Add, query, past);
+    let (age, zero, width) =
+        (graph.binary(Binary::Sub, own, key), graph.dim_value(&Dim::ZERO), graph.dim_value(&width.into()));
+    let (is_earlier, is_near) = (graph.binary(Binary::LessOrEqual, zero, age), graph.binary(Binary::Less, age, width));
+    graph.binary(Binary::And, is_earlier, is_near)
+}
+
+#[test]
+fn grouped_heads_over_several_blocks_of_keys() {
+    for (depth, width) in [(64, 64), (19, 85)] {
+        let mut case = Case::new(20);
+        let (qkv, _) = operands(&mut case, depth, width);
+        let y = attend(&mut case, op(None, false, false), &qkv);
+        case.check("attention", &[y], [1, 29, 290]);
+    }
+}
+
+#[test]
+fn masks_give_the_same_whether_or_not_keys_are_skipped() {
+    let lowest = f64::from(f32::MIN);
+    for (fill, zero_nan, strict) in [
+        (f64::NEG_INFINITY, true, false),
+        (f64::NEG_INFINITY, false, false),
+        (lowest, false, false),
+        (lowest, false, true),
+    ] {
+        let mut case = Case::new(21);
+        case.options.strict = strict;
+        let ([q, k, v], shape) = operands(&mut case, 8, 8);
+        // With more queries than keys, the first ones have no key at all.
+        let keep = sliding_window(&mut case, &shape, 70);
+        let y = attend(&mut case, op(Some(fill), false, zero_nan), &[q, k, v, keep]);
+        case.check("attention", &[y], [1, 53, 290]);
+    }
+}
+
+#[test]
+fn a_padding_bias_that_rules_out_either_end_or_everything() {
+    let mut case = Case::new(22);
+    let ([q, k, v], shape) = operands(&mut case, 16, 16);
+    let padding = case.input(DType::F32, &[shape[0].clone(), 1.into(), 1.into(), shape[3].clone()]);
+    let bias = case.graph.broadcast(padding, &shape);
+    let y = attend(&mut case, op(None, true, false), &[q, k, v, bias]);
+    case.adjust = |feed, _| {
+        let keys = feed[4].shape()[3];
+        let is_padding = |at: usize| [at % keys < keys * 2 / 3, at % keys > keys / 3, true][at / keys];
+        let biased = feed[4]
+            .iter()
+            .enumerate()
+            .map(|(at, x)| if is_padding(at) { Scalar::float(DType::F32, f32::MIN.into()) } else { x });
+        feed[4] = Tensor::collect(DType::F32, feed[4].shape(), biased);
+    };
+    case.check("attention", &[y], [3, 7, 150]);
+}
+
+#[test]
+fn masked_keys_are_skipped_unless_strict() {
+    for strict in [false, true] {
+        let mut case = Case::new(23);
+        case.options.strict = strict;
+        let ([q, k, v], shape) = operands(&mut case, 8, 8);
+        let keep = sliding_window(&mut case, &shape, 10);
+        let y = attend(&mut case, op(Some(f64::NEG_INFINITY), false, false), &[q, k, v, keep]);
+        let mut feed = case.feed([1, 5, 200]);
+        let poisoned =
+            feed[3].iter().enumerate().map(|(at, x)| if at == 0 { Scalar::float(DType::F32, f64::NAN) } else { x });
+        feed[3] = Tensor::collect(DType::F32, feed[3].shape(), poisoned);
+        let found = run(&compile(case.model(&[y]), &case.options), &feed, 1).unwrap();
+        assert_eq!(found[0].iter().any(|x| x.to_f64().is_nan()), strict);
+    }
+}

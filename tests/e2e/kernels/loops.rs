@@ -1,0 +1,90 @@
+use onrush_ir::graph::Coordinate;
+use onrush_ir::{Binary, Reducer, Unary};
+
+use super::*;
+
+#[test]
+fn maps_over_broadcasts_slices_pads_and_transpositions() {
+    for dtype in [DType::F32, DType::U8, DType::F64] {
+        let mut case = Case::new(30);
+        let [a, b, c] = sizes();
+        let shape = [a.clone(), b.clone(), c.clone()];
+        let (x, row) = (case.input(dtype, &shape), case.input(dtype, &[b.clone(), 1.into()]));
+        let graph = &mut case.graph;
+        let (row, one) = (graph.broadcast(row, &shape), graph.constant(Scalar::int(dtype, 1)));
+        let sum = graph.binary(Binary::Add, x, row);
+        let odd = graph.slice(
+            x,
+            &onrush_ir::dim::dims(&[0, 0, 1]),
+            &onrush_ir::dim::dims(&[1, 1, 2]),
+            &[a.clone(), b.clone(), c.floor_div(2)],
+        );
+        let padded = graph.pad(x, &onrush_ir::dim::dims(&[0, 1, 3]), &[a, b + 2, c + 4], one);
+        let outputs = [graph.transpose(sum, &[2, 0, 1]), odd, padded, graph.concat(&[x, odd, sum], 2)];
+        case.check("map", &outputs, [3, 33, 79]);
+    }
+}
+
+#[test]
+fn reductions_along_each_axis() {
+    for (dtype, reducer) in [
+        (DType::F32, Reducer::Sum),
+        (DType::F32, Reducer::Max),
+        (DType::I64, Reducer::Product),
+        (DType::Bool, Reducer::Min),
+    ] {
+        let mut case = Case::new(31);
+        let x = case.input(dtype, &sizes());
+        let outputs = [&[2][..], &[1], &[0, 2], &[0, 1, 2]].map(|axes| case.graph.reduce(reducer, x, axes));
+        case.check("reduce", &outputs, [5, 47, 130]);
+    }
+}
+
+pub fn softmax(graph: &mut Graph, x: Value) -> Value {
+    let shape = graph.shape(x).to_vec();
+    let against = |graph: &mut Graph, op: Binary, reducer: Reducer, x: Value| {
+        let reduced = graph.reduce(reducer, x, &[shape.len() - 1]);
+        let spread = graph.broadcast(reduced, &shape);
+        graph.binary(op, x, spread)
+    };
+    let shifted = against(graph, Binary::Sub, Reducer::Max, x);
+    let weights = graph.unary(Unary::Exp, shifted);
+    against(graph, Binary::Div, Reducer::Sum, weights)
+}
+
+#[test]
+fn a_softmax_is_one_kernel() {
+    let mut case = Case::new(32);
+    let x = case.input(DType::F32, &sizes());
+    let y = softmax(&mut case.graph, x);
+    assert_eq!(case.dispatches(&[y]), ["reduce"]);
+    case.check("reduce", &[y], [3, 17, 130]);
+}
+
+#[test]
+fn gathers_scatters_and_scans() {
+    let mut case = Case::new(33);
+    let shape = sizes();
+    let [x, updates] = [(); 2].map(|()| case.input(DType::I32, &shape));
+    let positions = case.input(DType::I64, &shape);
+    let graph = &mut case.graph;
+    let along = |axis: usize| [0, 1, 2].map(|own| if own == axis { Coordinate::Lookup } else { Coordinate::Axis(own) });
+    let outputs = [
+        graph.gather(x, &along(2), &[positions], &shape),
+        graph.scatter([x, updates], &along(1), &[positions], None),
+        graph.scatter([x, updates], &along(2), &[positions], Some(Reducer::Sum)),
+        graph.scan(Reducer::Sum, x, 2),
+        graph.scan(Reducer::Max, x, 0),
+    ];
+    case.check("ordered", &outputs, [5, 23, 33]);
+}
+
+#[test]
+fn sorting_all_ranks_or_the_first_few() {
+    let mut case = Case::new(34);
+    let [a, _, c] = sizes();
+    let (ties, floats) = (case.input(DType::I32, &[a.clone(), c.clone()]), case.input(DType::F32, &[a, c.clone()]));
+    let (all, descending) = (case.graph.sort(ties, true), case.graph.sort(floats, false));
+    let first = case.graph.narrow(descending, 1, 0, c.min(5));
+    case.check("sort", &[all, first], [7, 1, 130]);
+}
