@@ -6,13 +6,13 @@ export PATH := $(PATH):$(HOME)/.cargo/bin
 
 .PHONY: build demo test lint wheel module setup setup-python clean
 
-# The programs.
+# The programs. With --workspace, all targets agree on features and so share their dependencies.
 build: setup
-	cargo build --locked --profile $(PROFILE) -p onrush -p onrush-run --bins
+	cargo build --locked --profile $(PROFILE) --workspace --bins
 
 # Compiles and runs the digit classifier in examples/: with the programs, then through the Rust API.
 demo: setup
-	cargo build --locked --profile $(PROFILE) -p onrush -p onrush-run --bins --example digits
+	cargo build --locked --profile $(PROFILE) --workspace --bins --example digits
 	$(BIN)/onrush compile examples/digits/digits.onnx -o $(BIN)/digits.rush
 	$(BIN)/onrush-run $(BIN)/digits.rush --input image=examples/digits/seven.npy
 	$(BIN)/examples/digits
