@@ -4,7 +4,7 @@ BIN := $(or $(CARGO_TARGET_DIR),target)/$(PROFILE:dev=debug)
 VENV := .venv
 export PATH := $(PATH):$(HOME)/.cargo/bin
 
-.PHONY: build demo test lint wheel module setup setup-python clean
+.PHONY: bench build demo test lint wheel module setup setup-python clean
 
 # The programs. With --workspace, all targets agree on features and so share their dependencies.
 build: setup
@@ -30,6 +30,14 @@ lint: setup-python
 	$(VENV)/bin/ruff format --check
 	$(VENV)/bin/mypy
 	cargo clippy --locked --workspace --all-targets -- -D warnings
+
+# Builds the zoo (5 minutes and 4 GB, once), and races it against onnxruntime and OpenVINO. ARGS go to benches/race.py.
+bench: build module setup-python
+	cargo build --locked --profile $(PROFILE) --example floor
+	$(VENV)/bin/pip install --quiet --disable-pip-version-check -r benches/requirements.txt
+	$(VENV)/bin/pip uninstall --quiet --yes openvino-telemetry
+	$(VENV)/bin/python benches/zoo.py
+	ONRUSH_BIN=$(abspath $(BIN)) PYTHONPATH=python $(VENV)/bin/python benches/race.py $(ARGS)
 
 # The Python package, in dist/.
 wheel: setup-python

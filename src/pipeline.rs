@@ -20,7 +20,9 @@ pub fn compile(model: Model, output: &Path, options: &Options) -> Result<Report,
 pub fn optimize(mut model: Model, options: &Options) -> Result<(Model, Loss), Error> {
     options.report("optimising", 0, 1);
     verify(&model, "import")?;
-    rewrite(&mut model, "quantize", |graph| graph.rewrite_nested(&mut passes::quantize))?;
+    rewrite(&mut model, "quantize", |graph| {
+        graph.rewrite_nested(&mut |graph| passes::quantize(graph, &options.target))
+    })?;
     if options.runs(Pass::Simplify) {
         passes::simplify(&mut model);
         verify(&model, "simplify")?;

@@ -51,6 +51,8 @@ impl RegisterTile {
     /// How far to unroll a sum of `count` steps for a tile of this height. Only full tiles are worth the code.
     pub fn unroll(&self, height: usize, count: &Dim) -> usize {
         match count.known() {
+            // LLVM would regroup the integer additions of several steps, and run out of registers.
+            _ if self.tile.dot == Dot::Pairs => 1,
             Some(count @ 1..=MOST_UNROLLED) => count as usize,
             _ if height < self.tile.rows => 1,
             _ => [UNROLL, 2].into_iter().find(|&factor| count.exact_div(factor).is_some()).unwrap_or(1) as usize,
@@ -107,8 +109,10 @@ impl RegisterTile {
     }
 
     pub fn store<'b>(&self, sums: &[Value<'b>], address: impl Fn(usize) -> Value<'b>) {
-        let (lanes, vectors) = (self.tile.lanes, self.tile.vectors());
-        sums.iter().enumerate().for_each(|(at, &sum)| address(at / vectors).plus(at % vectors * lanes).store(sum));
+        let vectors = self.tile.vectors();
+        sums.iter()
+            .enumerate()
+            .for_each(|(at, &sum)| address(at / vectors).plus(at % vectors * sum.lanes()).store(sum));
     }
 
     /// What the full tile at row `top` should prefetch, when the tiles of `rows` all go through these steps of a panel:

@@ -16,12 +16,15 @@ mod tests;
 
 use coded::Coded;
 use onrush_ir::graph::WindowAxis;
-use onrush_ir::{Binary, DType, Dim, Graph, Op, Reducer, Scalar, Value};
+use onrush_ir::kernel::Dot;
+use onrush_ir::{Binary, DType, Dim, Graph, Op, Reducer, Scalar, Target, Value};
 
 /// The most terms of size 255 x 255 whose sum `I32` holds. A longer float product stays as it is.
 const MAX_TERMS: i128 = i32::MAX as i128 / (255 * 255);
 
-pub fn quantize(graph: &Graph) -> Graph {
+pub fn quantize(graph: &Graph, target: &Target) -> Graph {
+    // Codes are shifted into the types that the target's dot-product instruction takes.
+    let [left, right] = Dot::quad_types(target).unwrap_or([DType::U8, DType::I8]);
     graph.rebuild(|new, value, values| {
         let node = &graph[value];
         let &[lhs, rhs] = node.operands.as_slice() else { return None };
@@ -35,9 +38,8 @@ pub fn quantize(graph: &Graph) -> Graph {
             DType::F32 if summed.iter().product::<Dim>().range().max <= MAX_TERMS => {}
             _ => return None,
         }
-        // Dot-product instructions take an unsigned and a signed operand.
-        let a = Coded::find(new, values[lhs.index()], DType::U8)?;
-        let b = Coded::find(new, values[rhs.index()], DType::I8)?;
+        let a = Coded::find(new, values[lhs.index()], left)?;
+        let b = Coded::find(new, values[rhs.index()], right)?;
         let (sums, scales) = match &node.op {
             Op::Conv { groups, axes } => conv(new, a, b, *groups, axes, &node.ty.shape)?,
             _ => contract(new, a, b)?,

@@ -56,7 +56,7 @@ impl Case {
     /// Checks that the pass keeps the value, and says whether it moved the product onto codes.
     fn is_moved(mut self, product: Value) -> bool {
         self.graph.outputs = vec![product];
-        let after = quantize(&self.graph);
+        let after = quantize(&self.graph, &"x86-64-v3".parse().unwrap());
         after.verify().unwrap();
         assert_eq!(run_graph(&after, &self.inputs).unwrap(), run_graph(&self.graph, &self.inputs).unwrap());
         let (_, product) = after.nodes().find(|(_, node)| matches!(node.op, Op::Contract | Op::Conv { .. })).unwrap();

@@ -37,7 +37,8 @@ impl Lhs {
         }
         let dtype = if tile.dot == Dot::Pairs { DType::I16 } else { dtype };
         // A row has room for a whole vector after its last element.
-        let pitch = rounded_up(&iterations(&product.depth), tile.lanes) + tile.lanes as i64;
+        let lanes = (tile.lanes * tile.dot.steps()) as i64;
+        let pitch = rounded_up(&iterations(&product.depth), lanes as usize) + lanes;
         let tile_bytes = pitch.known().unwrap_or(1024) as usize * tile.rows * dtype.size();
         let tiles = (target.l2_bytes / 4 / tile_bytes).clamp(1, wanted);
         (Lhs::Staged { block: scratch.add(dtype, &pitch * (tiles * tile.rows) as i64), pitch }, tiles)
@@ -99,7 +100,7 @@ impl Lhs {
         block_start: Value<'b>,
     ) {
         let Lhs::Staged { block, pitch } = self else { return };
-        let (b, lanes) = (scope.builder(), product.tile.lanes);
+        let (b, lanes) = (scope.builder(), product.tile.lanes * product.tile.dot.steps());
         b.for_each(rows, 1, |row| {
             let scope = scope.in_iteration(&product.rows, row);
             let start = call.part(block).at((row - block_start) * scope.index(pitch));

@@ -17,7 +17,7 @@ mod rhs;
 use std::ops::Range;
 
 use lhs::Lhs;
-use onrush_ir::kernel::{Kernel, Product, Rhs, iterations};
+use onrush_ir::kernel::{Dot, Kernel, Product, Rhs, iterations};
 use onrush_ir::{DType, Dim, Target};
 use rhs::Panel;
 
@@ -75,6 +75,7 @@ impl<'k> ProductSchedule<'k> {
         let registers = RegisterTile::new(tile, dtype, target);
         // What the register tiles read, which is the scratch unless they can take the weights as they are.
         let (rhs_dtype, is_narrow) = match product.rhs {
+            Rhs::Packed(_) if tile.dot == Dot::Pairs => (DType::I16, true),
             Rhs::Packed(buffer) if is_bytes => (kernel.reads[buffer], false),
             Rhs::Packed(buffer) => (dtype, kernel.reads[buffer] != dtype),
             Rhs::Quantized { .. } => (dtype, true),
