@@ -1,8 +1,10 @@
 //! An ahead-of-time compiler for ONNX models.
 //!
 //! [`compile`] turns a model into an artifact, which [`runtime`] loads and runs. [`load`] does both, through a cache.
+//! [`generate`] makes text with a decoder.
 
 mod cache;
+mod companions;
 mod error;
 mod options;
 mod output;
@@ -18,6 +20,7 @@ use std::path::Path;
 
 pub use cache::{is_artifact, load, load_bytes};
 pub use error::Error;
+pub use onrush_generate as generate;
 pub use onrush_ir::Target;
 pub use onrush_runtime as runtime;
 pub use options::{Options, Pass, Progress, Stage, Weights};
@@ -36,5 +39,5 @@ pub fn emit(model: &Path, stage: Stage, folder: &Path, options: &Options) -> Res
 }
 
 fn compile_source(model: Source, output: &Path, options: &Options) -> Result<Report, Error> {
-    pipeline::compile(model.import(options)?, output, options)
+    pipeline::compile_with(model.import(options)?, &companions::read(model), output, options)
 }

@@ -21,6 +21,8 @@ pub struct Options {
     pub target: Target,
     /// The sizes that named dynamic dims may have. The others may have any.
     pub dims: Vec<(String, RangeInclusive<i64>)>,
+    /// Pairs of an input and the output that a step carries into it, besides the caches that the compiler finds.
+    pub states: Vec<(String, String)>,
     pub disabled: Vec<Pass>,
     pub weights: Weights,
     /// Never skip work whose factor is zero, since the other factor could be a NaN or an infinity.
@@ -33,6 +35,7 @@ impl Default for Options {
         Self {
             target: Target::host(),
             dims: Vec::new(),
+            states: Vec::new(),
             disabled: Vec::new(),
             weights: Weights::Exact,
             strict: false,
@@ -52,8 +55,8 @@ impl Options {
 
     /// Hashes all that can change the artifact.
     pub(crate) fn hash(&self, hasher: &mut impl Hasher) {
-        let Self { target, dims, disabled, weights, strict, progress: _ } = self;
-        (target, dims, disabled, weights, strict).hash(hasher);
+        let Self { target, dims, states, disabled, weights, strict, progress: _ } = self;
+        (target, dims, states, disabled, weights, strict).hash(hasher);
     }
 }
 
@@ -98,6 +101,8 @@ named! {
     Layout = "layout",
     Fusion = "fusion",
     Winograd = "winograd",
+    /// Without it a step copies each cache, which then cannot be truncated.
+    State = "state",
 }
 
 named! {

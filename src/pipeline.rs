@@ -2,22 +2,34 @@
 
 use std::path::Path;
 
-use onrush_artifact::{Manifest, ModelInfo, WEIGHT_ALIGNMENT, WeightInfo};
+use onrush_artifact::{Manifest, WEIGHT_ALIGNMENT, WeightInfo};
 use onrush_backends::cpu;
 use onrush_ir::{Graph, Model, Weight};
-use onrush_passes::{self as passes, Loss, Lowered, Settings};
+use onrush_passes::{self as passes, Loss, Lowered, Program, Settings};
 
+use crate::companions::Companion;
 use crate::{Error, Options, Pass, Report};
 
 /// Compiles an imported model to an artifact.
 pub fn compile(model: Model, output: &Path, options: &Options) -> Result<Report, Error> {
-    let (model, loss) = optimize(model, options)?;
-    let lowered = lower(&model, options);
-    Ok(write(model.info, lowered, output, options)?.with_loss(&loss))
+    compile_with(model, &[], output, options)
+}
+
+/// The same, with the files that travel in the artifact if the model is a decoder.
+pub(crate) fn compile_with(
+    model: Model,
+    files: &[Companion],
+    output: &Path,
+    options: &Options,
+) -> Result<Report, Error> {
+    let (program, loss) = optimize(model, options)?;
+    let lowered = lower(&program, options);
+    let files = if program.decoder.is_some() { files } else { &[] };
+    Ok(write(program, lowered, files, output, options)?.with_loss(&loss))
 }
 
 /// The passes from graph to graph, and what rounding the weights has cost.
-pub fn optimize(mut model: Model, options: &Options) -> Result<(Model, Loss), Error> {
+pub fn optimize(mut model: Model, options: &Options) -> Result<(Program, Loss), Error> {
     options.report("optimising", 0, 1);
     verify(&model, "import")?;
     rewrite(&mut model, "quantize", |graph| {
@@ -34,36 +46,50 @@ pub fn optimize(mut model: Model, options: &Options) -> Result<(Model, Loss), Er
     options.report("encoding weights", 0, 1);
     let loss = passes::encode(&mut model, &options.target, options.weights.rounding());
     verify(&model, "encode")?;
-    passes::layout(&mut model, &settings(options));
-    verify(&model, "layout")?;
-    Ok((model, loss))
+    let mut program = passes::state(model, &options.states, options.runs(Pass::State)).map_err(Error::Options)?;
+    for (_, model) in &mut program.entries {
+        verify(model, "state")?;
+        passes::layout(model, &settings(options));
+        verify(model, "layout")?;
+    }
+    Ok((program, loss))
 }
 
 /// From graphs to kernels, and the plans that call them.
-pub fn lower(model: &Model, options: &Options) -> Lowered {
+pub fn lower(program: &Program, options: &Options) -> Lowered {
     options.report("planning", 0, 1);
-    let mut lowered = passes::lower(model, &settings(options), &|kernel| cpu::launch(kernel, &options.target));
-    for plan in &mut lowered.entry.plans {
-        passes::share_slots(plan, &lowered.entry.inputs);
+    let mut lowered = passes::lower(program, &settings(options), &|kernel| cpu::launch(kernel, &options.target));
+    for entry in &mut lowered.entries {
+        entry.plans.iter_mut().for_each(|plan| passes::share_slots(plan, &entry.inputs));
     }
     lowered
 }
 
 /// Compiles the kernels, and streams them and the weights to a file.
-pub fn write(info: ModelInfo, lowered: Lowered, output: &Path, options: &Options) -> Result<Report, Error> {
-    let Lowered { entry, kernels, weights } = lowered;
+pub fn write(
+    program: Program,
+    lowered: Lowered,
+    files: &[Companion],
+    output: &Path,
+    options: &Options,
+) -> Result<Report, Error> {
+    let Lowered { entries, kernels, weights } = lowered;
     let progress = |done: usize| options.report("compiling kernels", done as u64, kernels.len() as u64);
     let (target, code) = cpu::compile(&kernels, &options.target, &progress)?;
     let manifest = Manifest {
         compiler: concat!("onrush ", env!("CARGO_PKG_VERSION")).into(),
-        model: info,
-        entries: vec![entry],
+        model: program.entries[0].1.info.clone(),
+        entries,
         targets: vec![target],
         weights: weight_table(&weights),
+        states: program.states,
+        decoder: program.decoder,
+        attachments: files.iter().map(|file| file.name.into()).collect(),
     };
     manifest.verify().map_err(|error| Error::Internal(format!("the plan is unsound: {error}")))?;
 
-    let size = onrush_artifact::write(output, &manifest, &[&code], |id, file| {
+    let attachments: Vec<&[u8]> = files.iter().map(|file| &file.bytes[..]).collect();
+    let size = onrush_artifact::write(output, &manifest, &[&code], &attachments, |id, file| {
         options.report("writing weights", manifest.weights[id.index()].offset, manifest.weights_size());
         weights[id.index()].write(file)
     });

@@ -3,6 +3,7 @@
 use std::fs;
 use std::path::Path;
 
+use onrush_artifact::MAIN_ENTRY;
 use onrush_backends::cpu::{self, Form};
 use onrush_ir::Model;
 
@@ -17,15 +18,23 @@ pub(crate) fn emit(model: Model, stage: Stage, folder: &Path, options: &Options)
     })
 }
 
+fn prefix(entry: &str) -> String {
+    if entry == MAIN_ENTRY { String::new() } else { format!("{entry}_") }
+}
+
 /// The name and the text of each file.
 fn files(model: Model, stage: Stage, options: &Options) -> Result<Vec<(String, String)>, Error> {
     let imported = (stage == Stage::Graph).then(|| format!("{model:#}"));
-    let (model, _) = pipeline::optimize(model, options)?;
+    let (program, _) = pipeline::optimize(model, options)?;
     if let Some(imported) = imported {
-        return Ok(vec![("imported.txt".into(), imported), ("optimized.txt".into(), format!("{model:#}"))]);
+        let entries = program
+            .entries
+            .iter()
+            .map(|(name, model)| (format!("{}optimized.txt", prefix(name)), format!("{model:#}")));
+        return Ok([("imported.txt".into(), imported)].into_iter().chain(entries).collect());
     }
 
-    let lowered = pipeline::lower(&model, options);
+    let lowered = pipeline::lower(&program, options);
     let names = lowered.kernels.iter().enumerate().map(|(position, kernel)| cpu::name(position, kernel));
     let (form, extension) = match stage {
         Stage::Graph | Stage::Kernels => {
@@ -34,8 +43,11 @@ fn files(model: Model, stage: Stage, options: &Options) -> Result<Vec<(String, S
             return Ok(vec![("kernels.txt".into(), kernels.join("\n"))]);
         }
         Stage::Plan => {
-            let plans = lowered.entry.plans.iter().enumerate();
-            return Ok(plans.map(|(position, plan)| (format!("plan_{position}.txt"), plan.to_string())).collect());
+            let plans = lowered.entries.iter().flat_map(|entry| {
+                let name = |position| format!("{}plan_{position}.txt", prefix(&entry.name));
+                entry.plans.iter().enumerate().map(move |(position, plan)| (name(position), plan.to_string()))
+            });
+            return Ok(plans.collect());
         }
         Stage::Mlir => (Form::Mlir, "mlir"),
         Stage::Llvm => (Form::Llvm, "ll"),

@@ -12,6 +12,7 @@ mod share;
 mod simplify;
 #[cfg(test)]
 mod sketch;
+mod state;
 
 pub use encode::{Loss, Rounding, encode};
 pub use fold::fold;
@@ -22,6 +23,7 @@ use onrush_ir::Target;
 pub use quantize::quantize;
 pub use share::share;
 pub use simplify::simplify;
+pub use state::{Program, state};
 
 /// What the passes from layout on may know and do.
 #[derive(Clone, Debug)]

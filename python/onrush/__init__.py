@@ -3,9 +3,11 @@
 from onrush import _native
 from onrush._compile import compile
 from onrush._errors import Error, InvalidArgument, InvalidModel, UnsupportedModel
+from onrush._generation import Generation, Token
 from onrush._options import ExecutionMode, ExecutionOrder, GraphOptimizationLevel, RunOptions, SessionOptions
 from onrush._providers import get_all_providers, get_available_providers, get_device, set_default_logger_severity
 from onrush._session import InferenceSession, ModelMetadata, NodeArg
+from onrush._stream import Stream
 
 __version__: str = _native.VERSION
 
@@ -13,6 +15,7 @@ __all__ = [
     "Error",
     "ExecutionMode",
     "ExecutionOrder",
+    "Generation",
     "GraphOptimizationLevel",
     "InferenceSession",
     "InvalidArgument",
@@ -21,6 +24,8 @@ __all__ = [
     "NodeArg",
     "RunOptions",
     "SessionOptions",
+    "Stream",
+    "Token",
     "UnsupportedModel",
     "compile",
     "get_all_providers",

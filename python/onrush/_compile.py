@@ -11,6 +11,7 @@ from onrush._errors import InvalidArgument
 
 StrPath: TypeAlias = str | PathLike[str]
 Dims: TypeAlias = Mapping[str, int | tuple[int, int] | str]
+States: TypeAlias = Mapping[str, str] | str | Iterable[str]
 
 
 def compile(
@@ -20,6 +21,7 @@ def compile(
     target: str = "host",
     dim: Dims | None = None,
     weights: str = "exact",
+    state: States | None = None,
     disable: str | Iterable[str] = (),
     strict: bool = False,
     emit: str | None = None,
@@ -27,9 +29,10 @@ def compile(
     """Compile an ONNX model to an artifact, and return the artifact's path.
 
     The keywords are the flags of `onrush compile`. `dim` pins or bounds dynamic dims by name, as in
-    `{"batch": 1, "sequence": (1, 512)}`. With `emit`, `output` is a folder that receives that stage as text.
+    `{"batch": 1, "sequence": (1, 512)}`. `state` maps inputs to the outputs that a step carries into them.
+    With `emit`, `output` is a folder that receives that stage as text.
     """
-    options = native_options(target, dim or {}, weights, disable, strict)
+    options = native_options(target, dim or {}, weights, state or {}, disable, strict)
     if emit is None:
         path = Path(model).with_suffix(".rush") if output is None else Path(output)
         _native.compile(Path(model), path, options)
@@ -41,10 +44,20 @@ def compile(
 
 
 def native_options(
-    target: str, dims: Dims, weights: str, disable: str | Iterable[str], strict: bool
+    target: str, dims: Dims, weights: str, states: States, disable: str | Iterable[str], strict: bool
 ) -> _native.Options:
     bounds = [(name, *_bounds(name, sizes)) for name, sizes in dims.items()]
-    return _native.Options(target, bounds, weights, [disable] if isinstance(disable, str) else list(disable), strict)
+    passes = [disable] if isinstance(disable, str) else list(disable)
+    return _native.Options(target, bounds, weights, _pairs(states), passes, strict)
+
+
+def _pairs(states: States) -> list[tuple[str, str]]:
+    if isinstance(states, Mapping):
+        return list(states.items())
+    texts = [states] if isinstance(states, str) else list(states)
+    if not all(isinstance(text, str) and "=" in text for text in texts):
+        raise InvalidArgument(f"state must map inputs to outputs, or list them as 'INPUT=OUTPUT', and is {states!r}")
+    return [(text.partition("=")[0], text.partition("=")[2]) for text in texts]
 
 
 def _bounds(name: str, sizes: int | tuple[int, int] | str) -> tuple[int, int]:

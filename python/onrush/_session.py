@@ -6,9 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from onrush import _native, _providers
-from onrush._compile import Dims, StrPath, native_options
+from onrush._compile import Dims, States, StrPath, native_options
 from onrush._errors import Error, InvalidArgument
+from onrush._generation import Generation, Prompt, encode, natural
 from onrush._options import RunOptions, SessionOptions
+from onrush._stream import Stream
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,7 @@ class InferenceSession:
         *,
         dim: Dims | None = None,
         weights: str = "exact",
+        state: States | None = None,
         disable: str | Iterable[str] = (),
         strict: bool = False,
         disabled_optimizers: Iterable[str] | None = None,
@@ -50,14 +53,14 @@ class InferenceSession:
     ) -> None:
         """Load an artifact, or compile an ONNX model into the cache and load the result.
 
-        `dim`, `weights`, `disable` and `strict` are those of `onrush.compile`, and apply to ONNX models only.
+        `dim`, `weights`, `state`, `disable` and `strict` are those of `onrush.compile`, and apply to ONNX models only.
         """
         # Importing numpy starts the threads of its BLAS, which `import onrush` should not do.
         from onrush import _ports
 
         _providers.check(providers)
         self._options = sess_options or SessionOptions()
-        options = native_options("host", {**self._options._dims, **(dim or {})}, weights, disable, strict)
+        options = native_options("host", {**self._options._dims, **(dim or {})}, weights, state or {}, disable, strict)
         threads = max(self._options.intra_op_num_threads, 0)
         if isinstance(path_or_bytes, bytes | bytearray | memoryview):
             self._native = _native.load_bytes(bytes(path_or_bytes), options, threads)
@@ -68,6 +71,7 @@ class InferenceSession:
         self._output_ports = [port["name"] for port in self._native.outputs()]
         self._outputs = _ports.group(self._native.outputs())
         self._outputs_by_name = {value.name: value for value in self._outputs}
+        self._generator: _native.Generator | None = None
 
     def run(
         self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any], run_options: RunOptions | None = None
@@ -79,13 +83,45 @@ class InferenceSession:
             wanted = [self._outputs_by_name[name] for name in output_names] if output_names else self._outputs
         except KeyError as missing:
             raise InvalidArgument(f"the model has no output {missing}; it has {list(self._outputs_by_name)}") from None
+        outputs = dict(zip(self._output_ports, self._native.run(self._encode(input_feed)), strict=True))
+        return [value.decode(outputs) for value in wanted]
+
+    def stream(self) -> Stream:
+        """Begin a sequence of steps that carries the model's state. Streams share nothing but the model and threads."""
+        return Stream(self._native.stream(), self._encode, self._outputs, self.get_states())
+
+    def generate(
+        self,
+        prompt: Prompt,
+        *,
+        chat: bool = False,
+        max_tokens: int | None = None,
+        temperature: float | None = None,
+        top_k: int | None = None,
+        top_p: float | None = None,
+        seed: int | None = None,
+    ) -> Generation:
+        """Continue a text, a list of token ids, or a conversation, which is a list of `{"role": ..., "content": ...}`.
+
+        The keywords are the flags of `onrush generate`. The tokens are made as the result is iterated.
+        """
+        counts = {"max_tokens": max_tokens, "top_k": top_k, "seed": seed}
+        max_tokens, top_k, seed = (None if value is None else natural(name, value) for name, value in counts.items())
+        self._generator = generator = self._generator or self._native.generator()
+        ids = encode(generator, prompt, chat)
+        return Generation(generator.generate(ids, max_tokens, temperature, top_k, top_p, seed), ids)
+
+    def _encode(self, input_feed: Mapping[str, Any]) -> list[Any]:
         inputs = []
         for name, value in {**self._absent, **input_feed}.items():
             if name not in self._inputs:
                 raise InvalidArgument(f"the model has no input {name!r}; it takes {list(self._inputs)}")
             inputs += self._inputs[name].encode(value)
-        outputs = dict(zip(self._output_ports, self._native.run(inputs), strict=True))
-        return [value.decode(outputs) for value in wanted]
+        return inputs
+
+    def get_states(self) -> dict[str, str]:
+        """The input of each state, with the output that a step carries into it."""
+        return dict(self._native.states())
 
     def get_inputs(self) -> list[NodeArg]:
         """The inputs that have no default."""

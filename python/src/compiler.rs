@@ -17,6 +17,7 @@ impl Options {
         target: &str,
         dims: Vec<(String, i64, i64)>,
         weights: &str,
+        states: Vec<(String, String)>,
         disable: Vec<String>,
         strict: bool,
     ) -> PyResult<Self> {
@@ -25,6 +26,7 @@ impl Options {
         options.dims = dims.into_iter().map(|(name, low, high)| (name, low..=high)).collect();
         options.disabled = disable.iter().map(|name| name.parse()).collect::<Result<_, _>>().map_err(of_compiler)?;
         options.weights = weights.parse().map_err(of_compiler)?;
+        options.states = states;
         options.strict = strict;
         Ok(Self(options))
     }

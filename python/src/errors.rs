@@ -1,5 +1,6 @@
 //! Turns errors into the package's exceptions.
 
+use onrush::generate;
 use onrush::runtime::{self, ReadError};
 use pyo3::PyErr;
 use pyo3::exceptions::{PyMemoryError, PyOSError};
@@ -32,6 +33,15 @@ pub fn of_runtime(error: runtime::Error) -> PyErr {
         runtime::Error::Input(_) => InvalidArgument::new_err(message),
         runtime::Error::OutOfMemory { .. } => PyMemoryError::new_err(message),
         _ => Error::new_err(message),
+    }
+}
+
+pub fn of_generator(error: generate::Error) -> PyErr {
+    match error {
+        generate::Error::Unsupported(message) => UnsupportedModel::new_err(message),
+        generate::Error::Input(message) => InvalidArgument::new_err(message),
+        generate::Error::Runtime(error) => of_runtime(error),
+        error => Error::new_err(error.to_string()),
     }
 }
 

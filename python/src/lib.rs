@@ -2,14 +2,20 @@
 
 mod compiler;
 mod errors;
+mod generate;
 mod session;
+mod stream;
 
 #[pyo3::pymodule(name = "_native")]
 mod native {
     #[pymodule_export]
     use crate::compiler::{Options, compile, emit, load, load_bytes};
     #[pymodule_export]
+    use crate::generate::{Generation, Generator};
+    #[pymodule_export]
     use crate::session::{Memory, Session};
+    #[pymodule_export]
+    use crate::stream::Stream;
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");

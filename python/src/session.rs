@@ -10,7 +10,9 @@ use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedStr;
 use pyo3::{IntoPyObject, ffi};
 
-use crate::errors::{InvalidArgument, of_runtime};
+use crate::errors::{InvalidArgument, of_generator, of_runtime};
+use crate::generate::Generator;
+use crate::stream::Stream;
 
 /// A model that any number of Python threads may run at once.
 #[pyclass(frozen, module = "onrush._native")]
@@ -42,7 +44,7 @@ struct Metadata<'a> {
 }
 
 #[derive(FromPyObject)]
-struct Input(PyBackedStr, PyBackedStr, Vec<usize>, PyBuffer<u8>);
+pub struct Input(PyBackedStr, PyBackedStr, Vec<usize>, PyBuffer<u8>);
 
 impl Session {
     pub fn new(model: Model, threads: usize) -> Self {
@@ -77,13 +79,27 @@ impl Session {
         }
     }
 
-    fn run(&self, py: Python<'_>, inputs: Vec<Input>) -> PyResult<Vec<(Vec<usize>, Memory)>> {
+    fn run(&self, py: Python<'_>, inputs: Vec<Input>) -> PyResult<Vec<Output>> {
         let views = inputs.iter().map(Input::view).collect::<PyResult<Vec<_>>>()?;
         let session = self.idle().pop();
         let mut session = session.unwrap_or_else(|| runtime::Session::with_threads(&self.model, self.threads.clone()));
         let outputs = py.detach(|| session.run(&views));
         self.idle().push(session);
-        Ok(outputs.map_err(of_runtime)?.into_iter().map(|tensor| (tensor.shape().to_vec(), Memory(tensor))).collect())
+        Ok(outputs.map_err(of_runtime)?.into_iter().map(output).collect())
+    }
+
+    /// The names of each state's input and output.
+    fn states(&self) -> Vec<(&str, &str)> {
+        self.model.states().map(|(input, output)| (input.name.as_str(), output.name.as_str())).collect()
+    }
+
+    fn stream(&self) -> Stream {
+        Stream::new(runtime::Session::with_threads(&self.model, self.threads.clone()))
+    }
+
+    fn generator(&self, py: Python<'_>) -> PyResult<Generator> {
+        let generator = py.detach(|| onrush::generate::Generator::with_threads(&self.model, self.threads.clone()));
+        generator.map(Generator).map_err(of_generator)
     }
 }
 
@@ -95,7 +111,7 @@ impl<'a> Port<'a> {
 }
 
 impl Input {
-    fn view(&self) -> PyResult<(&str, TensorView<'_>)> {
+    pub fn view(&self) -> PyResult<(&str, TensorView<'_>)> {
         let Self(name, dtype, shape, buffer) = self;
         let refuse = |problem: &str| InvalidArgument::new_err(format!("input '{name}' {problem}"));
         let dtype = DType::from_name(dtype).ok_or_else(|| refuse(&format!("has the unsupported dtype {dtype}")))?;
@@ -108,6 +124,13 @@ impl Input {
         };
         Ok((name, TensorView::from_bytes(dtype, shape, bytes).map_err(of_runtime)?))
     }
+}
+
+/// A shape and its elements.
+pub type Output = (Vec<usize>, Memory);
+
+pub fn output(tensor: Tensor) -> Output {
+    (tensor.shape().to_vec(), Memory(tensor))
 }
 
 /// The bytes of an output, which a numpy array keeps alive as its base.

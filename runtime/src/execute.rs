@@ -6,12 +6,15 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use onrush_artifact::{BufferId, Condition, DType, DimId, DimValues, Dispatch, Place, Plan, Step, WeightId};
+use onrush_artifact::{
+    BufferId, Condition, DType, DimId, DimValues, Dispatch, Entry, Place, Plan, State, Step, WeightId,
+};
 
 use crate::cpu::DefaultFloatMode;
 use crate::inputs::{Inputs, Source};
 use crate::memory::{Block, Recycler};
 use crate::profile::Profiler;
+use crate::state::Held;
 use crate::threads::Work;
 use crate::{Error, Model, Tensor, Threads};
 
@@ -26,7 +29,6 @@ const COPY_TILE: usize = 16 << 10;
 pub(crate) struct Workspace {
     dims: DimValues,
     slots: Vec<Block>,
-    states: Vec<Block>,
     outputs: Vec<Block>,
     scratch: Block,
     recycler: Arc<Recycler>,
@@ -37,16 +39,12 @@ pub(crate) struct Workspace {
 
 impl Workspace {
     pub fn new(model: &Model) -> Self {
-        let blocks = |count: usize| (0..count).map(|_| Block::default()).collect();
-        let states = model.plans().flat_map(|plan| &plan.buffers).map(|buffer| match buffer.place {
-            Place::State(state) => state as usize + 1,
-            _ => 0,
-        });
+        let blocks = |count: Option<usize>| (0..count.unwrap_or(0)).map(|_| Block::default()).collect();
+        let entries = &model.artifact().manifest().entries;
         Self {
             dims: DimValues::default(),
-            slots: blocks(model.plans().map(|plan| plan.slots as usize).max().unwrap_or(0)),
-            states: blocks(states.max().unwrap_or(0)),
-            outputs: blocks(model.outputs().len()),
+            slots: blocks(entries.iter().flat_map(|entry| &entry.plans).map(|plan| plan.slots as usize).max()),
+            outputs: blocks(entries.iter().map(|entry| entry.outputs.len()).max()),
             scratch: Block::default(),
             recycler: Arc::default(),
             addresses: Vec::new(),
@@ -71,31 +69,46 @@ impl Address {
     }
 }
 
-/// Runs the first plan whose guards hold.
+/// One call of an entry.
+pub(crate) struct Call<'a> {
+    pub model: &'a Model,
+    pub entry: &'a Entry,
+    pub inputs: &'a Inputs<'a>,
+    /// Those that the call carries, and their values. A call that fails changes none of those.
+    pub states: &'a [State],
+    pub held: &'a mut [Held],
+}
+
+/// Runs the first plan whose guards hold. Returns the outputs that are not states.
 pub(crate) fn run(
-    model: &Model,
-    inputs: &Inputs,
+    Call { model, entry, inputs, states, held }: Call,
     threads: &Threads,
     workspace: &mut Workspace,
     profiler: Option<&mut Profiler>,
 ) -> Result<Vec<Tensor>, Error> {
+    let size = |input, axis: usize| match inputs.source(input) {
+        Source::Given(tensor) => tensor.shape()[axis] as i64,
+        Source::Default(default) => default.shape[axis],
+        Source::State(state) => held[state].shape[axis] as i64,
+    };
     let dims = &mut workspace.dims;
-    let plan = model.plans().find(|plan| {
-        dims.start(plan, |input, axis| inputs.size(input, axis), |input| inputs.is_given(input));
+    let plan = model.plans(entry).find(|plan| {
+        dims.start(plan, size, |input| !matches!(inputs.source(input), Source::Default(_)));
         plan.guards.iter().all(|guard| guard.holds(&mut |&dim| dims.get(plan, dim)))
     });
     let plan = plan.ok_or_else(|| Error::Internal("no plan accepts the inputs".into()))?;
 
     let _mode = DefaultFloatMode::enter();
-    let mut run = Run { model, plan, inputs, threads, workspace, profiler };
+    let mut run = Run { model, plan, inputs, held, threads, workspace, profiler };
     run.steps(&plan.steps)?;
-    run.outputs()
+    run.outputs(entry, states)
 }
 
 struct Run<'a> {
     model: &'a Model,
     plan: &'a Plan,
     inputs: &'a Inputs<'a>,
+    held: &'a mut [Held],
     threads: &'a Threads,
     workspace: &'a mut Workspace,
     profiler: Option<&'a mut Profiler>,
@@ -137,10 +150,10 @@ impl Run<'_> {
 
     fn allocate(&mut self, buffer: BufferId, bytes: DimId) -> Result<(), Error> {
         let bytes = self.size(bytes)?;
-        let Workspace { slots, states, outputs, recycler, .. } = self.workspace;
+        let Workspace { slots, outputs, recycler, .. } = self.workspace;
         match self.plan.buffers[buffer.index()].place {
             Place::Slot(slot) => slots[slot.index()].resize(bytes),
-            Place::State(state) => states[state as usize].resize_keeping(bytes),
+            Place::State(state) => self.held[state as usize].block.grow(bytes),
             Place::Output(output) => {
                 recycler.give(std::mem::replace(&mut outputs[output as usize], recycler.take(bytes)?));
                 Ok(())
@@ -212,13 +225,28 @@ impl Run<'_> {
         })
     }
 
-    fn outputs(&mut self) -> Result<Vec<Tensor>, Error> {
+    fn outputs(&mut self, entry: &Entry, states: &[State]) -> Result<Vec<Tensor>, Error> {
         self.workspace.recycler.expect(&self.workspace.outputs);
-        let mut tensors = Vec::with_capacity(self.workspace.outputs.len());
-        for (index, (port, dims)) in self.model.outputs().iter().zip(&self.plan.output_shapes).enumerate() {
+        let mut tensors = Vec::with_capacity(entry.outputs.len() - states.len());
+        let (mut lengths, mut replacements) = (Vec::new(), Vec::new());
+        for (index, (port, dims)) in entry.outputs.iter().zip(&self.plan.output_shapes).enumerate() {
+            let state = states.iter().position(|state| state.output as usize == index);
+            if let Some((state, axis)) = state.and_then(|state| Some((state, states[state].appends?))) {
+                lengths.push((state, axis as usize, self.size(dims[0])?));
+                continue;
+            }
             let shape = dims.iter().map(|&dim| self.size(dim)).collect::<Result<_, _>>()?;
             let block = std::mem::take(&mut self.workspace.outputs[index]);
-            tensors.push(Tensor::output(port.dtype, shape, block, Arc::downgrade(&self.workspace.recycler))?);
+            let tensor = Tensor::output(port.dtype, shape, block, Arc::downgrade(&self.workspace.recycler))?;
+            match state {
+                Some(state) => replacements.push((state, tensor)),
+                None => tensors.push(tensor),
+            }
+        }
+        // Nothing can fail any more.
+        lengths.into_iter().for_each(|(state, axis, length)| self.held[state].shape[axis] = length);
+        for (state, tensor) in replacements {
+            self.workspace.recycler.give(std::mem::replace(&mut self.held[state], tensor.into()).block);
         }
         Ok(tensors)
     }
@@ -232,11 +260,12 @@ impl Run<'_> {
                 Source::Given(tensor) if tensor.bytes().is_empty() => of_block(&Block::default()),
                 Source::Given(tensor) => (Address(tensor.bytes().as_ptr().cast_mut()), tensor.bytes().len()),
                 Source::Default(default) => self.locate_weight(default.weight),
+                Source::State(state) => of_block(&self.held[state].block),
             },
             Place::Weight(weight) => self.locate_weight(weight),
             Place::Output(output) => of_block(&self.workspace.outputs[output as usize]),
             Place::Slot(slot) => of_block(&self.workspace.slots[slot.index()]),
-            Place::State(state) => of_block(&self.workspace.states[state as usize]),
+            Place::State(state) => of_block(&self.held[state as usize].block),
         }
     }
 

@@ -1,76 +1,86 @@
 //! Matches the caller's tensors to the model's inputs, and says what is wrong with them.
 
-use onrush_artifact::{DefaultValue, Extent, MAX_ELEMENTS, Port};
+use onrush_artifact::{DefaultValue, Extent, MAX_ELEMENTS, Port, State};
 
 use crate::{Error, TensorView};
 
-/// The inputs of one run. Each is given and fits its port, or has a default.
+/// The inputs of one run. Each is given and fits its port, or has a default, or is a state.
 pub(crate) struct Inputs<'a> {
     ports: &'a [Port],
     given: &'a [(&'a str, TensorView<'a>)],
-    /// For each port, its place in `given`.
-    positions: &'a [Option<usize>],
+    bindings: &'a [Binding],
+}
+
+/// What is known of one port.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Binding {
+    /// Its place among the caller's tensors.
+    given: Option<usize>,
+    state: Option<usize>,
 }
 
 pub(crate) enum Source<'a> {
     Given(TensorView<'a>),
     Default(&'a DefaultValue),
+    /// The state at this position. If the caller gave the input, the state has been made a copy of it.
+    State(usize),
 }
 
 impl<'a> Inputs<'a> {
-    /// `positions` is memory to work in.
+    /// `bindings` is memory to work in.
     pub fn bind(
         ports: &'a [Port],
+        states: &[State],
         given: &'a [(&'a str, TensorView<'a>)],
-        positions: &'a mut Vec<Option<usize>>,
+        bindings: &'a mut Vec<Binding>,
     ) -> Result<Self, Error> {
-        positions.clear();
-        positions.resize(ports.len(), None);
+        bindings.clear();
+        bindings.resize(ports.len(), Binding::default());
+        for (index, state) in states.iter().enumerate() {
+            bindings[state.input as usize].state = Some(index);
+        }
         for (position, (name, tensor)) in given.iter().enumerate() {
             // Most callers follow the model's order, so the search starts at their position.
             let mut candidates = (position..ports.len()).chain(0..position.min(ports.len()));
             let Some(index) = candidates.find(|&index| ports[index].name == *name) else {
                 return Err(Error::Input(format!("the model has no input '{name}'; {}", inventory(ports))));
             };
-            if positions[index].replace(position).is_some() {
+            if bindings[index].given.replace(position).is_some() {
                 return Err(Error::Input(format!("input '{name}' is given twice")));
             }
             check(&ports[index], tensor).map_err(|problem| Error::Input(format!("input '{name}' {problem}")))?;
         }
         let absent =
-            ports.iter().zip(&*positions).filter(|(port, position)| position.is_none() && port.default.is_none());
+            ports.iter().zip(&*bindings).filter(|(port, it)| it.given.or(it.state).is_none() && port.default.is_none());
         match absent.map(|(port, _)| port).collect::<Vec<_>>()[..] {
-            [] => Ok(Self { ports, given, positions }),
+            [] => Ok(Self { ports, given, bindings }),
             [port] => Err(Error::Input(format!("input '{}' is missing; the model takes {port}", port.name))),
             ref ports => Err(Error::Input(format!("inputs {} are missing", names(ports.iter().copied())))),
         }
     }
 
     pub fn source(&self, input: usize) -> Source<'a> {
-        match (self.positions[input], &self.ports[input].default) {
-            (Some(position), _) => Source::Given(self.given[position].1),
-            (None, Some(default)) => Source::Default(default),
-            (None, None) => unreachable!("`bind` refuses a missing input"),
+        match (self.bindings[input].state, self.given(input), &self.ports[input].default) {
+            (Some(state), _, _) => Source::State(state),
+            (None, Some(tensor), _) => Source::Given(tensor),
+            (None, None, Some(default)) => Source::Default(default),
+            (None, None, None) => unreachable!("`bind` refuses a missing input"),
         }
     }
 
-    pub fn is_given(&self, input: usize) -> bool {
-        self.positions[input].is_some()
-    }
-
-    pub fn size(&self, input: usize, axis: usize) -> i64 {
-        match self.source(input) {
-            Source::Given(tensor) => tensor.shape()[axis] as i64,
-            Source::Default(default) => default.shape[axis],
-        }
+    pub fn given(&self, input: usize) -> Option<TensorView<'a>> {
+        self.bindings[input].given.map(|position| self.given[position].1)
     }
 }
 
 fn check(port: &Port, tensor: &TensorView) -> Result<(), String> {
-    let shape = tensor.shape();
     if tensor.dtype() != port.dtype {
         return Err(format!("has dtype {}, but the model expects {}", tensor.dtype(), port.dtype));
     }
+    check_shape(port, tensor.shape()).and_then(|()| tensor.check_elements())
+}
+
+pub(crate) fn check_shape(port: &Port, shape: &[usize]) -> Result<(), String> {
     if shape.len() != port.shape.len() {
         let (rank, expected) = (shape.len(), port.shape.len());
         return Err(format!("has shape {shape:?}, of rank {rank}, but the model expects rank {expected} ({port})"));
@@ -81,7 +91,7 @@ fn check(port: &Port, tensor: &TensorView) -> Result<(), String> {
             return Err(format!("has shape {shape:?}, but the size of axis {axis}{name} must be {}", allowed(extent)));
         }
     }
-    tensor.check_elements()
+    Ok(())
 }
 
 fn allowed(extent: &Extent) -> String {

@@ -11,7 +11,8 @@
 //! # Ok::<(), onrush_runtime::Error>(())
 //! ```
 //!
-//! A [`Model`] is immutable and shared between threads. A [`Session`] owns the memory of one run at a time.
+//! A [`Model`] is immutable and shared between threads. A [`Session`] owns the memory of one run at a time, and the
+//! state that [`Session::step`] carries.
 //!
 //! An artifact holds machine code. Load only those that you would trust as a shared library.
 
@@ -24,6 +25,7 @@ mod memory;
 mod model;
 mod profile;
 mod session;
+mod state;
 mod tensor;
 mod threads;
 

@@ -71,15 +71,20 @@ impl Block {
         Ok(())
     }
 
-    /// Sets the length, and keeps the bytes that still fit.
-    pub fn resize_keeping(&mut self, len: usize) -> Result<(), Error> {
+    pub fn truncate(&mut self, len: usize) {
+        self.len = self.len.min(len);
+    }
+
+    /// Makes the length at least `len`, and keeps the contents. The room doubles, so each byte moves about once.
+    pub fn grow(&mut self, len: usize) -> Result<(), Error> {
         if len > self.capacity {
-            let larger = Self::new(len)?;
+            let larger = Self::new(len.saturating_mul(2)).or_else(|_| Self::new(len))?;
             // SAFETY: the blocks are distinct, and both hold at least `self.len` bytes.
             unsafe { larger.start.copy_from_nonoverlapping(self.start, self.len) };
             *self = larger;
+            self.len = len;
         }
-        self.len = len;
+        self.len = self.len.max(len);
         Ok(())
     }
 }

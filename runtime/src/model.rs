@@ -3,7 +3,9 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use onrush_artifact::{Artifact, Entry, KernelFn, KernelId, MAIN_ENTRY, ModelInfo, Plan, Port, ReadError, TargetCode};
+use onrush_artifact::{
+    Artifact, Entry, KernelFn, KernelId, MAIN_ENTRY, ModelInfo, Plan, Port, ReadError, State, TargetCode,
+};
 
 use crate::code::Code;
 use crate::{Error, cpu};
@@ -60,6 +62,17 @@ impl Model {
         &self.entry().outputs
     }
 
+    /// The input and the output of each state, which [`Session::step`](crate::Session::step) carries.
+    pub fn states(&self) -> impl ExactSizeIterator<Item = (&Port, &Port)> {
+        self.state_table().iter().map(|it| (&self.inputs()[it.input as usize], &self.outputs()[it.output as usize]))
+    }
+
+    /// The outputs that are not states, in the order in which a step returns them.
+    pub fn step_outputs(&self) -> impl Iterator<Item = &Port> {
+        let is_result = |index: &u32| self.state_table().iter().all(|state| state.output != *index);
+        (0..).zip(self.outputs()).filter(move |(index, _)| is_result(index)).map(|(_, port)| port)
+    }
+
     /// The descriptive fields of the ONNX file.
     pub fn info(&self) -> &ModelInfo {
         &self.artifact().manifest().model
@@ -75,13 +88,19 @@ impl Model {
         self.artifact().check_weights().map_err(nameless)
     }
 
-    pub(crate) fn artifact(&self) -> &Artifact {
+    /// For Onrush's own crates. It may change in any release.
+    #[doc(hidden)]
+    pub fn artifact(&self) -> &Artifact {
         &self.0.artifact
     }
 
-    /// The plans for this machine, most specialised first. The last has no guards.
-    pub(crate) fn plans(&self) -> impl Iterator<Item = &Plan> {
-        plans(self.entry(), self.0.target)
+    pub(crate) fn state_table(&self) -> &[State] {
+        &self.artifact().manifest().states
+    }
+
+    /// An entry's plans for this machine, most specialised first. The last has no guards.
+    pub(crate) fn plans<'a>(&self, entry: &'a Entry) -> impl Iterator<Item = &'a Plan> + use<'a> {
+        plans(entry, self.0.target)
     }
 
     pub(crate) fn kernel(&self, id: KernelId) -> KernelFn {
@@ -92,7 +111,7 @@ impl Model {
         &self.artifact().manifest().targets[self.0.target]
     }
 
-    fn entry(&self) -> &Entry {
+    pub(crate) fn entry(&self) -> &Entry {
         &self.artifact().manifest().entries[self.0.entry]
     }
 }

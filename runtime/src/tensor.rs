@@ -138,8 +138,12 @@ impl Tensor {
         if size > block.len() {
             return Err(Error::Internal(format!("an output of {dtype}{shape:?} was given {} bytes", block.len())));
         }
-        block.resize_keeping(size)?;
+        block.truncate(size);
         Ok(Self { dtype, shape, block, recycler })
+    }
+
+    pub(crate) fn into_block(mut self) -> Block {
+        std::mem::take(&mut self.block)
     }
 
     pub fn view(&self) -> TensorView<'_> {
@@ -195,7 +199,7 @@ fn bytes_of<T: Element>(elements: &[T]) -> &[u8] {
     unsafe { std::slice::from_raw_parts(elements.as_ptr().cast(), size_of_val(elements)) }
 }
 
-fn byte_size(dtype: DType, shape: &[usize]) -> Result<usize, Error> {
+pub(crate) fn byte_size(dtype: DType, shape: &[usize]) -> Result<usize, Error> {
     let elements = shape.iter().fold(1_usize, |elements, &size| elements.saturating_mul(size));
     if shape.iter().chain([&elements]).any(|&size| size as u64 > MAX_ELEMENTS as u64) {
         return Err(Error::Input(format!(

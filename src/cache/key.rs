@@ -7,13 +7,15 @@ use std::path::Path;
 
 use xxhash_rust::xxh3::Xxh3Default;
 
-use crate::{Options, Source};
+use crate::{Options, Source, companions};
 
-/// Covers the compiler, the options (whose target stands for the CPU), the model and its external data.
+/// Covers the compiler, the options (whose target stands for the CPU), the model, its external data and its
+/// companions.
 pub(super) fn of(source: Source, options: &Options) -> Option<u128> {
     let mut hasher = Xxh3Default::new();
     (env!("CARGO_PKG_VERSION"), env!("ONRUSH_SOURCE_HASH")).hash(&mut hasher);
     options.hash(&mut hasher);
+    companions::read(source).hash(&mut hasher);
     match source {
         Source::Bytes(bytes) => {
             hasher.update(bytes);

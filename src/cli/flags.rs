@@ -32,6 +32,9 @@ pub struct CompilerArgs {
     /// How to store weights; all but exact round them, and compile reports the error [default: exact]
     #[arg(long, value_parser = one_of::<Weights>(Weights::NAMES))]
     weights: Option<Weights>,
+    /// Carry an output into an input on the next step; caches are found without this; repeatable
+    #[arg(long, value_name = "INPUT=OUTPUT", value_parser = parse_state)]
+    state: Vec<(String, String)>,
     /// Leave out an optional pass; repeatable
     #[arg(long, value_name = "PASS", value_delimiter = ',', value_parser = one_of::<Pass>(Pass::NAMES))]
     disable: Vec<Pass>,
@@ -48,6 +51,7 @@ impl CompilerArgs {
         let mut options = Options::default();
         options.target = self.target.clone().unwrap_or(options.target);
         options.dims = dims.to_vec();
+        options.states = self.state.clone();
         options.disabled = self.disable.clone();
         options.weights = self.weights.unwrap_or(options.weights);
         options.strict = self.strict;
@@ -59,6 +63,7 @@ impl CompilerArgs {
     pub fn load(&self, file: &Path, dims: &[Dim]) -> Result<Model> {
         let any_given = self.target.is_some()
             || self.weights.is_some()
+            || !self.state.is_empty()
             || !self.disable.is_empty()
             || self.strict
             || !dims.is_empty();
@@ -78,6 +83,13 @@ where
     T: FromStr<Err = onrush::Error> + Clone + Send + Sync + 'static,
 {
     PossibleValuesParser::new(names).try_map(|name| name.parse())
+}
+
+fn parse_state(text: &str) -> Result<(String, String), &'static str> {
+    match text.split_once('=') {
+        Some((input, output)) if !input.is_empty() && !output.is_empty() => Ok((input.into(), output.into())),
+        _ => Err("expected INPUT=OUTPUT, such as hidden=next_hidden"),
+    }
 }
 
 pub fn parse_dim(text: &str) -> Result<Dim, String> {

@@ -13,6 +13,7 @@ mod verify;
 use std::path::PathBuf;
 
 use clap::{Args, Parser};
+use onrush::generate::cli::GenerateArgs;
 use onrush_run::{Result, RunArgs};
 
 use flags::{CompilerArgs, DimArgs};
@@ -25,6 +26,8 @@ pub enum Command {
     Compile(compile::Compile),
     /// Run an artifact or an ONNX model once
     Run(Run),
+    /// Generate text with a decoder
+    Generate(Generate),
     /// Time an artifact or an ONNX model
     Bench(bench::Bench),
     /// Describe an ONNX model, or an artifact and its kernels
@@ -37,6 +40,7 @@ const EXAMPLES: &str = "Examples:
   onrush compile model.onnx -o model.rush
   onrush run model.rush --inputs inputs.npz -o outputs.npz
   onrush bench model.rush --dim batch=1 --dim sequence=128 --profile
+  onrush generate model.rush --prompt 'Once upon a time' --max-tokens 64
   onrush inspect model.rush";
 
 #[derive(Args)]
@@ -51,11 +55,26 @@ pub struct Run {
     compiler: CompilerArgs,
 }
 
+#[derive(Args)]
+pub struct Generate {
+    /// An artifact, or an ONNX model with its tokenizer.json beside it, which is compiled once into a cache
+    file: PathBuf,
+    #[command(flatten)]
+    generate: GenerateArgs,
+    #[command(flatten)]
+    dims: DimArgs,
+    #[command(flatten)]
+    compiler: CompilerArgs,
+}
+
 impl Command {
     pub fn execute(self) -> Result {
         match self {
             Self::Compile(compile) => compile.execute(),
             Self::Run(Run { file, run, dims, compiler }) => run.run(|| compiler.load(&file, &dims.dim)),
+            Self::Generate(Generate { file, generate, dims, compiler }) => {
+                generate.run(&file, || compiler.load(&file, &dims.dim))
+            }
             Self::Bench(bench) => bench.execute(),
             Self::Inspect(inspect) => inspect.execute(),
             Self::Verify(verify) => verify.execute(),

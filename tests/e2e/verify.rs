@@ -40,13 +40,13 @@ fn applies(kernel: &Kernel, op: Unary) -> bool {
 fn verdict(is_faulty: impl Fn(&Kernel) -> bool) -> Verdict {
     let compile = |model: Model, path: &Path| {
         let options = &Options::default();
-        let (model, _) = pipeline::optimize(model, options)?;
-        let mut lowered = pipeline::lower(&model, options);
+        let (program, _) = pipeline::optimize(model, options)?;
+        let mut lowered = pipeline::lower(&program, options);
         for kernel in lowered.kernels.iter_mut().filter(|kernel| is_faulty(kernel)) {
             let factor = kernel.exprs.constant(Scalar::float(DType::F32, 1.01));
             kernel.store.value = kernel.exprs.apply(Binary::Mul, &[kernel.store.value, factor]);
         }
-        pipeline::write(model.info, lowered, path, options).map(drop)
+        pipeline::write(program, lowered, &[], path, options).map(drop)
     };
     let x = TensorView::new(&[2, 4], &[0.5f32, -1.0, 0.25, 2.0, 1.5, 0.0, -0.75, 1.0]).unwrap();
     Verifier::new(model(), &compile).unwrap().check(&[("x", x)], 2e-4, &compile).unwrap()

@@ -1,7 +1,36 @@
 //! The dims that an op mentions.
 
-use super::{Op, WindowAxis};
+use super::{Graph, Op, Type, Value, WindowAxis};
 use crate::Dim;
+
+impl Graph {
+    /// The same graph with every dim rewritten, in its regions too, and without the requirements that this proves.
+    pub fn map_all_dims(&self, rewrite: &dyn Fn(&Dim) -> Dim) -> Graph {
+        self.rebuild(|graph, value, new| {
+            let node = &self[value];
+            let mut op = node.op.map_dims(&mut |dim| rewrite(dim)).map_regions(|region| region.map_all_dims(rewrite));
+            match &mut op {
+                Op::Require(requirement) => {
+                    graph.require(requirement.clone());
+                    // Nothing uses the value of a requirement, so any can stand in for it.
+                    return Some(value);
+                }
+                Op::If(branch) => {
+                    let sizes = branch.variables.iter_mut().flat_map(|it| [&mut it.then, &mut it.otherwise]);
+                    sizes.for_each(|size| *size = rewrite(size));
+                }
+                Op::Loop(repeat) => {
+                    repeat.condition = repeat.condition.map(&mut |dim| rewrite(dim));
+                    repeat.variables.iter_mut().for_each(|variable| variable.next = rewrite(&variable.next));
+                }
+                _ => {}
+            }
+            let operands: Vec<Value> = node.operands.iter().map(|operand| new[operand.index()]).collect();
+            let shape: Vec<Dim> = node.ty.shape.iter().map(rewrite).collect();
+            Some(graph.add(op, &operands, Type::new(node.ty.dtype, shape)))
+        })
+    }
+}
 
 impl Op {
     /// The same op with each dim that it reads before it runs rewritten. That leaves out those of regions, and those

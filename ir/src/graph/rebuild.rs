@@ -39,7 +39,8 @@ impl Graph {
         self.copy(|_, value, _| (!live[value.index()]).then_some(value))
     }
 
-    fn copy(&self, mut rewrite: impl FnMut(&mut Graph, Value, &[Value]) -> Option<Value>) -> Graph {
+    /// Like [`Graph::rebuild`], but keeps what is dead, so that the caller may choose other outputs.
+    pub fn copy(&self, mut rewrite: impl FnMut(&mut Graph, Value, &[Value]) -> Option<Value>) -> Graph {
         let mut graph = Graph::default();
         let mut new: Vec<Value> = Vec::with_capacity(self.len());
         for (value, node) in self.nodes() {

@@ -17,28 +17,38 @@ mod product;
 mod region;
 mod winograd;
 
+use std::collections::HashMap;
+
 use indexmap::{IndexMap, IndexSet};
-use onrush_ir::artifact::{DefaultValue, Entry, MAIN_ENTRY, Place, Plan, Port};
+use onrush_ir::artifact::{DefaultValue, Entry, MAIN_ENTRY, Place, Plan, Port, State};
 use onrush_ir::kernel::{Kernel, Launch};
 use onrush_ir::{Dim, Extent, MAX_ELEMENTS, Model, Op, SymbolKind, Variant, Weight};
 use plan::{PlanBuilder, Shared};
 use region::{Region, Storage};
 
-use crate::Settings;
+use crate::{Program, Settings};
 
-/// A model as plans, with the kernels and the weights that they refer to by position.
+/// A program as plans, with the kernels and the weights that they refer to by position.
 pub struct Lowered {
-    pub entry: Entry,
+    /// In the order of the program's.
+    pub entries: Vec<Entry>,
     pub kernels: Vec<Kernel>,
     pub weights: Vec<Weight>,
 }
 
-/// Fuses and lowers every variant. `schedule` tells how the back end wants a kernel to be called. Each buffer gets a
-/// slot of its own.
-pub fn lower(model: &Model, settings: &Settings, schedule: &dyn Fn(&Kernel) -> Launch) -> Lowered {
+/// Fuses and lowers every variant of every entry. `schedule` tells how the back end wants a kernel to be called. Each
+/// buffer gets a slot of its own.
+pub fn lower(program: &Program, settings: &Settings, schedule: &dyn Fn(&Kernel) -> Launch) -> Lowered {
     let mut shared = Shared { settings, schedule, kernels: IndexMap::new(), weights: IndexSet::new() };
-    let plans = model.variants.iter().map(|variant| lower_variant(model, variant, &mut shared)).collect();
+    let entries = program.entries.iter().map(|(name, model)| {
+        lower_entry(name, model, if *name == MAIN_ENTRY { &[] } else { &program.states }, &mut shared)
+    });
+    let entries = entries.collect();
+    Lowered { entries, kernels: shared.kernels.into_keys().collect(), weights: shared.weights.into_iter().collect() }
+}
 
+fn lower_entry(name: &str, model: &Model, states: &[State], shared: &mut Shared) -> Entry {
+    let plans = model.variants.iter().map(|variant| lower_variant(model, variant, states, shared)).collect();
     let inputs = model.inputs.iter().map(|input| {
         let default = input.default.as_ref().map(|weight| DefaultValue {
             weight: shared.weight(weight),
@@ -46,24 +56,32 @@ pub fn lower(model: &Model, settings: &Settings, schedule: &dyn Fn(&Kernel) -> L
         });
         Port { name: input.name.clone(), dtype: input.dtype, shape: input.shape.clone(), default }
     });
-    let entry = Entry { name: MAIN_ENTRY.into(), inputs: inputs.collect(), outputs: output_ports(model), plans };
-    Lowered { entry, kernels: shared.kernels.into_keys().collect(), weights: shared.weights.into_iter().collect() }
+    Entry { name: name.into(), inputs: inputs.collect(), outputs: output_ports(model), plans }
 }
 
-fn lower_variant(model: &Model, variant: &Variant, shared: &mut Shared) -> Plan {
+fn lower_variant(model: &Model, variant: &Variant, states: &[State], shared: &mut Shared) -> Plan {
     let graph = &variant.graph;
     let mut builder = PlanBuilder::new(shared);
     builder.plan.guards = variant.guards.iter().map(|guard| builder.condition(guard)).collect();
 
+    // The input and the output of a state that grows in place are one buffer.
+    let (mut read, mut written) = (HashMap::new(), HashMap::new());
+    for (index, state) in (0..).zip(states).filter(|(_, state)| state.appends.is_some()) {
+        let buffer = builder.buffer(model.inputs[state.input as usize].dtype, Place::State(index));
+        read.insert(state.input, buffer);
+        written.insert(state.output, buffer);
+    }
+
     let mut inputs = vec![None; model.inputs.len()];
     for (_, node) in graph.nodes() {
         if let Op::Input(input) = node.op {
-            let buffer = builder.buffer(node.ty.dtype, Place::Input(input));
+            let buffer = *read.entry(input).or_insert_with(|| builder.buffer(node.ty.dtype, Place::Input(input)));
             inputs[input as usize] = Some(Storage::row_major(buffer, &node.ty.shape));
         }
     }
-    let outputs =
-        (0..).zip(&graph.outputs).map(|(index, &value)| builder.buffer(graph.dtype(value), Place::Output(index)));
+    let outputs = (0..).zip(&graph.outputs).map(|(index, &value)| {
+        *written.entry(index).or_insert_with(|| builder.buffer(graph.dtype(value), Place::Output(index)))
+    });
     let outputs: Vec<_> = outputs.collect();
 
     let steps = Region::new(&mut builder, graph, inputs).lower_into(&outputs);

@@ -212,6 +212,11 @@ impl<'r, 'a, 'b> Region<'r, 'a, 'b> {
     /// Storage for an update's result that holds its data: the data's own, if nothing needs that afterwards.
     fn copy_to_update(&mut self, value: Value) -> Storage {
         let data = self.graph[value].operands[0];
+        // A state is its own destination. It grows, and the update goes to the new part, which nothing else reads.
+        let is_state = |storage: &Storage| self.destinations.get(&value) == Some(&storage.buffer);
+        if matches!(self.graph[data].op, Op::Input(_)) && self.storage[data.index()].as_ref().is_some_and(is_state) {
+            return self.allocate(value);
+        }
         let is_spare =
             self.fusion.dies_at(data, fusion::Step { value, part: 0 }) && !self.graph.outputs.contains(&data);
         if let Some(storage) = self.storage[data.index()].clone().filter(|storage| storage.is_owned && is_spare) {

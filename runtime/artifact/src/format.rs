@@ -30,6 +30,7 @@ pub(crate) mod kind {
     pub const MANIFEST: u64 = 1;
     pub const CODE: u64 = 2;
     pub const WEIGHTS: u64 = 3;
+    pub const ATTACHMENT: u64 = 4;
 }
 
 #[derive(Clone, Copy, Debug)]

@@ -11,6 +11,7 @@ mod manifest;
 mod plan;
 mod print;
 mod read;
+mod state;
 mod verify;
 mod write;
 
@@ -22,5 +23,6 @@ pub use format::{FORMAT_VERSION, MAGIC, WEIGHT_ALIGNMENT, WEIGHT_SLACK};
 pub use manifest::*;
 pub use plan::*;
 pub use read::{Artifact, ReadError};
+pub use state::*;
 pub use verify::{MAX_NESTING, VerifyError};
 pub use write::write;

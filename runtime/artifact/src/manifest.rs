@@ -5,7 +5,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{DType, Plan, WeightId};
+use crate::{DType, Decoder, Plan, State, WeightId};
 
 /// The largest size of one axis, and of one tensor in elements.
 pub const MAX_ELEMENTS: i64 = 1 << 40;
@@ -24,6 +24,13 @@ pub struct Manifest {
     pub targets: Vec<TargetCode>,
     /// In the order of first use, which is their order in the file.
     pub weights: Vec<WeightInfo>,
+    #[serde(default)]
+    pub states: Vec<State>,
+    #[serde(default)]
+    pub decoder: Option<Decoder>,
+    /// The names of the files that travel with the model, one per attachment section, in the same order.
+    #[serde(default)]
+    pub attachments: Vec<String>,
 }
 
 /// The descriptive fields of the ONNX file.

@@ -96,8 +96,7 @@ pub enum Place {
     Output(u32),
     /// The start of a slot. Buffers that share a slot are never live together.
     Slot(SlotId),
-    /// Memory that keeps its contents from one run of a session to the next. It starts empty, and
-    /// [`Step::Allocate`] resizes it without losing the bytes that still fit.
+    /// An entry of [`crate::Manifest::states`] that grows in place. [`Step::Allocate`] keeps all of its contents.
     State(u32),
 }
 

@@ -1,4 +1,4 @@
-//! Opens an artifact. Everything is checked here but large weights, which are not touched.
+//! Opens an artifact. Everything is checked here but large weights and attachments, which are not touched.
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -44,6 +44,7 @@ pub struct Artifact {
     manifest: Manifest,
     code: Vec<Section>,
     weights: Section,
+    attachments: Vec<Section>,
 }
 
 impl Artifact {
@@ -100,7 +101,11 @@ impl Artifact {
         if weights.size <= SMALL_WEIGHTS {
             checked(&bytes, &weights, "weights")?;
         }
-        Ok(Self { bytes, manifest, code, weights })
+        let attachments: Vec<_> = of_kind(kind::ATTACHMENT).collect();
+        if attachments.len() != manifest.attachments.len() {
+            return Err(ReadError::Corrupted("its attachments are not those that its manifest names".into()));
+        }
+        Ok(Self { bytes, manifest, code, weights, attachments })
     }
 
     pub fn manifest(&self) -> &Manifest {
@@ -126,6 +131,12 @@ impl Artifact {
     pub fn weight(&self, id: WeightId) -> &[u8] {
         let info = &self.manifest.weights[id.index()];
         &self.weights()[info.offset as usize..][..info.size as usize]
+    }
+
+    /// The contents of a file that travels with the model, if it has one of this name. They are checked only now.
+    pub fn attachment(&self, name: &str) -> Result<Option<&[u8]>, ReadError> {
+        let index = self.manifest.attachments.iter().position(|other| other == name);
+        index.map(|index| checked(&self.bytes, &self.attachments[index], name)).transpose()
     }
 
     /// Reads every weight and compares the checksum.

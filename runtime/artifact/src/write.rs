@@ -14,12 +14,13 @@ const CHUNK: usize = 2 << 20;
 
 /// Writes an artifact to `path` and returns its size. The file appears whole or not at all.
 ///
-/// `code` has one entry per target of the manifest. `weight` is called once for each weight, in order, and must write
+/// `code` has one entry per target of the manifest, and `attachments` one per attachment. `weight` is called once for each weight, in order, and must write
 /// exactly its size. The manifest is [verified](Manifest::verify) first.
 pub fn write(
     path: &Path,
     manifest: &Manifest,
     code: &[&[u8]],
+    attachments: &[&[u8]],
     mut weight: impl FnMut(WeightId, &mut dyn Write) -> io::Result<()>,
 ) -> io::Result<u64> {
     manifest.verify().map_err(io::Error::other)?;
@@ -27,10 +28,13 @@ pub fn write(
     let encoded = rmp_serde::to_vec_named(manifest).map_err(io::Error::other)?;
 
     let mut out = Output::new(AtomicFile::create(path)?);
-    out.pad_to(format::header_size(code.len() + 2) as u64)?;
+    out.pad_to(format::header_size(code.len() + attachments.len() + 2) as u64)?;
     let mut sections = vec![out.section(kind::MANIFEST, &encoded)?];
     for code in code {
         sections.push(out.section(kind::CODE, code)?);
+    }
+    for attachment in attachments {
+        sections.push(out.section(kind::ATTACHMENT, attachment)?);
     }
 
     let start = out.position.next_multiple_of(PAGE);

@@ -3,6 +3,7 @@
 //! This library serves those two programs and is not a stable API. To embed a model, use `onrush-runtime`.
 
 pub mod arrays;
+mod chunks;
 mod inputs;
 mod run;
 mod summary;

@@ -8,6 +8,7 @@ use onrush_artifact::AtomicFile;
 use onrush_runtime::{Model, Session, Tensor, Threads};
 
 use crate::arrays::npz;
+use crate::chunks::{self, Chunk};
 use crate::summary::Summary;
 use crate::{Failure, InputArgs, Result, print, print_json, views};
 
@@ -18,6 +19,9 @@ pub struct RunArgs {
     /// Write the outputs here, keyed by name, instead of summarising them
     #[arg(short, long, value_name = "OUT.npz")]
     output: Option<PathBuf>,
+    /// Feed the inputs in steps of N along the dimension NAME or INPUT[AXIS], carrying the model's state
+    #[arg(long, value_name = "NAME=N")]
+    chunk: Option<Chunk>,
     #[command(flatten)]
     execution: ExecutionArgs,
     /// Read all the weights first and compare their checksum
@@ -49,13 +53,17 @@ fn parse_device(text: &str) -> Result<String, &'static str> {
 
 impl ExecutionArgs {
     pub fn session(&self, model: &Model) -> Result<Session> {
+        Ok(Session::with_threads(model, self.threads(model)?))
+    }
+
+    pub fn threads(&self, model: &Model) -> Result<Threads> {
         if self.device != "cpu" {
             let (device, target) = (&self.device, model.target());
             return Err(Failure::Refused(format!(
                 "cannot run on {device}: the artifact holds code for {target} and none for CUDA; use --device cpu"
             )));
         }
-        Ok(Session::with_threads(model, Threads::new(self.threads.unwrap_or(0).into())))
+        Ok(Threads::new(self.threads.unwrap_or(0).into()))
     }
 }
 
@@ -69,7 +77,11 @@ impl RunArgs {
             model.check_weights()?;
         }
         let mut session = self.execution.session(&model)?;
-        let tensors = session.run(&views(&self.inputs.read(model.inputs())?))?;
+        let inputs = self.inputs.read(model.inputs())?;
+        let tensors = match &self.chunk {
+            Some(chunk) => chunks::run(&mut session, &inputs, chunk)?,
+            None => session.run(&views(&inputs))?,
+        };
 
         let named: Vec<_> = model.outputs().iter().map(|port| port.name.as_str()).zip(&tensors).collect();
         if let Some(output) = output {

@@ -107,31 +107,3 @@ fn a_size_that_the_data_sets_is_checked() {
     assert!(matches!(first(4), Err(Error::Internal(message)) if message.contains("16 bytes of b1, which has 12")));
     assert_eq!(first(2).unwrap(), [1.0, 2.0]);
 }
-
-#[test]
-fn state_outlives_a_run_and_belongs_to_its_session() {
-    // The state takes the length of `x`; then `x` is copied into it if `store`, and `y` is its first two elements.
-    let mut draft = Draft::default();
-    draft.0.variables = 1;
-    let [n, two, one] = [draft.length(0), draft.constant(2), draft.constant(1)];
-    let (x, state) = (draft.buffer(DType::F32, Place::Input(0)), draft.allocate(Place::State(0), n));
-    let y = draft.allocate(Place::Output(0), two);
-    let steps = [
-        Step::Read { variable: VariableId(0), from: draft.buffer(DType::Bool, Place::Input(1)) },
-        Step::Branch {
-            condition: Condition::Equal(draft.dim(DimExpr::Variable(VariableId(0))), one),
-            then: vec![Step::Copy { from: x, to: state, bytes: draft.bytes(n) }],
-            otherwise: vec![],
-        },
-        Step::Copy { from: state, to: y, bytes: draft.bytes(two) },
-    ];
-    draft.0.steps.extend(steps);
-    let model = Workpiece::new(vec![vector("x"), port("store", DType::Bool, &[])], vec![draft.0]).load();
-    let step = |session: &mut Session, x: &[f32], store: bool| {
-        run(session, &[("x", &floats(x)), ("store", &Tensor::new(&[], &[store]).unwrap())]).unwrap()
-    };
-    let (mut first, mut second) = (Session::new(&model), Session::new(&model));
-    step(&mut first, &[1.0, 2.0], true);
-    step(&mut second, &[3.0, 4.0], true);
-    assert_eq!(step(&mut first, &[0.0; 10_000], false), [1.0, 2.0]);
-}

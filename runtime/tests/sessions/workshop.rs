@@ -126,7 +126,7 @@ impl Workpiece {
     pub fn write(&self, path: &Path) {
         let count = self.manifest.weights[0].size / 4;
         let weight: Vec<_> = (1..=count).flat_map(|value| (value as f32).to_le_bytes()).collect();
-        write(path, &self.manifest, &[&jump_to(self.kernel)], |_, sink| sink.write_all(&weight)).unwrap();
+        write(path, &self.manifest, &[&jump_to(self.kernel)], &[], |_, sink| sink.write_all(&weight)).unwrap();
     }
 
     pub fn load(&self) -> Model {

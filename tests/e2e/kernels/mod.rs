@@ -115,7 +115,7 @@ impl Case {
             onrush_artifact::Step::Dispatch(dispatch) => Some(lowered.kernels[dispatch.kernel.index()].kind()),
             _ => None,
         };
-        lowered.entry.plans[0].steps.iter().filter_map(kind).collect()
+        lowered.entries[0].plans[0].steps.iter().filter_map(kind).collect()
     }
 
     fn feed(&mut self, sizes: [i64; 3]) -> Vec<Tensor> {
@@ -142,7 +142,7 @@ impl Case {
         let reference = if self.options.weights == onrush::Weights::Exact {
             model.clone()
         } else {
-            pipeline::optimize(model.clone(), &self.options).unwrap().0
+            pipeline::optimize(model.clone(), &self.options).unwrap().0.entries.swap_remove(0).1
         };
         let feeds: Vec<Vec<Tensor>> = runs.iter().map(|&sizes| self.feed(sizes)).collect();
         let interpreted =

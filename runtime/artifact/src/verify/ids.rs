@@ -1,9 +1,9 @@
 //! The checks that do not depend on the order of steps: ids, types, nesting, and what may be written.
 
-use super::{MAX_NESTING, Result, ensure};
+use super::{MAX_NESTING, Result, ensure, states};
 use crate::{BufferId, Condition, DType, DimExpr, DimId, Entry, Fragment, Manifest, Place, Plan, Step, VariableId};
 
-/// A session sizes tables by the counts of slots, variables and states, so they are bounded.
+/// A session sizes tables by the counts of slots and variables, so they are bounded.
 const MAX_TABLE: u32 = 1 << 20;
 
 pub(super) fn check(manifest: &Manifest, entry: &Entry, plan: &Plan) -> Result {
@@ -53,7 +53,9 @@ impl Checker<'_> {
                 Place::Weight(weight) => weight.index() < self.manifest.weights.len(),
                 Place::Output(output) => buffers_of_output.get_mut(output as usize).map(|count| *count += 1).is_some(),
                 Place::Slot(slot) => slot.0 < self.plan.slots,
-                Place::State(state) => state < MAX_TABLE,
+                Place::State(state) => states::in_place(self.manifest, self.entry, state as usize)
+                    .map(|state| buffers_of_output[state.output as usize] += 1)
+                    .is_some(),
             };
             ensure!(exists, "b{index} lies in {}, which does not exist", buffer.place);
         }

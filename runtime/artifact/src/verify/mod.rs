@@ -5,6 +5,7 @@
 
 mod flow;
 mod ids;
+mod states;
 
 use std::collections::BTreeSet;
 
@@ -83,6 +84,7 @@ impl Manifest {
             ensure!(names.insert(&input.name), "two inputs are named '{}'", input.name);
             self.verify_input(input).map_err(|error| error.within(format_args!("input '{}'", input.name)))?;
         }
+        states::check(self, entry)?;
         let mut seen = BTreeSet::new();
         for (index, plan) in entry.plans.iter().enumerate().rev() {
             let is_last = seen.insert((plan.target, plan.rank));

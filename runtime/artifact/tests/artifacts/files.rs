@@ -51,9 +51,9 @@ fn a_failed_write_leaves_the_earlier_file_and_nothing_else() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("model.rush");
     fs::write(&path, "earlier").unwrap();
-    let fails = write(&path, &sample::manifest(), &[sample::CODE], |_, _| Err(io::Error::other("no weight")));
+    let fails = write(&path, &sample::manifest(), &[sample::CODE], &[], |_, _| Err(io::Error::other("no weight")));
     assert_eq!(fails.unwrap_err().to_string(), "no weight");
-    let short = write(&path, &sample::manifest(), &[sample::CODE], |_, sink| sink.write_all(&[0; 3]));
+    let short = write(&path, &sample::manifest(), &[sample::CODE], &[], |_, sink| sink.write_all(&[0; 3]));
     assert_eq!(short.unwrap_err().to_string(), "weight 'x' should have 16 bytes, and 3 were written");
     assert_eq!(fs::read(&path).unwrap(), b"earlier");
     assert_eq!(folder.path().read_dir().unwrap().count(), 1);

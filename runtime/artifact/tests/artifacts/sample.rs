@@ -79,6 +79,7 @@ pub fn manifest() -> Manifest {
             kernels: vec![KernelInfo { name: "scale".into(), offset: 8, size: 7 }],
         }],
         weights: vec![weight("x", 0, 16), weight("factor", 64, 8)],
+        ..Manifest::default()
     }
 }
 
@@ -86,6 +87,6 @@ pub fn manifest() -> Manifest {
 pub fn bytes() -> Vec<u8> {
     let (file, manifest) = (tempfile::NamedTempFile::new().unwrap(), manifest());
     let fill = |id: WeightId| vec![id.0 as u8 + 1; manifest.weights[id.index()].size as usize];
-    write(file.path(), &manifest, &[CODE], |id, sink| sink.write_all(&fill(id))).unwrap();
+    write(file.path(), &manifest, &[CODE], &[], |id, sink| sink.write_all(&fill(id))).unwrap();
     std::fs::read(file.path()).unwrap()
 }

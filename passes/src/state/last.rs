@@ -1,0 +1,81 @@
+//! Computes an output for the last position along one axis only.
+//!
+//! A walk from the outputs finds the values of which nothing but that position is wanted, and those are built at size 1.
+//! Whatever is wanted whole by anything else is sliced, so no work is done twice.
+
+use onrush_ir::{Dim, Graph, Op, Type, Value};
+
+#[derive(Clone, Copy, PartialEq)]
+enum Demand {
+    Nothing,
+    Last { axis: usize },
+    Whole,
+}
+
+impl Demand {
+    fn add(&mut self, other: Demand) {
+        *self = if *self == Demand::Nothing || *self == other { other } else { Demand::Whole };
+    }
+}
+
+/// The graph whose output has size 1 along `axis`. That axis must never be empty.
+pub(super) fn only_last(old: &Graph, output: usize, axis: usize) -> Graph {
+    let mut demands = vec![Demand::Nothing; old.len()];
+    for (index, value) in old.outputs.iter().enumerate() {
+        demands[value.index()].add(if index == output { Demand::Last { axis } } else { Demand::Whole });
+    }
+    for (value, node) in old.nodes().rev() {
+        let passed = match demands[value.index()] {
+            Demand::Nothing if !node.op.has_effect() => continue,
+            Demand::Last { axis } => operand_demands(old, value, axis),
+            _ => None,
+        };
+        if passed.is_none() {
+            demands[value.index()] = Demand::Whole;
+        }
+        let passed = passed.unwrap_or_else(|| vec![Demand::Whole; node.operands.len()]);
+        node.operands.iter().zip(passed).for_each(|(operand, demand)| demands[operand.index()].add(demand));
+    }
+
+    let as_demanded = |graph: &mut Graph, value: Value, demand: Demand| match demand {
+        Demand::Last { axis } => graph.narrow(value, axis, &graph.shape(value)[axis] - 1, 1),
+        _ => value,
+    };
+    let mut graph = old.copy(|graph, value, new| {
+        let (Demand::Last { axis }, node) = (demands[value.index()], &old[value]) else { return None };
+        let wanted = node.operands.iter().zip(operand_demands(old, value, axis)?);
+        let operands: Vec<Value> = wanted.map(|(x, demand)| as_demanded(graph, new[x.index()], demand)).collect();
+        let mut shape = node.ty.shape.clone();
+        shape[axis] = Dim::ONE;
+        Some(graph.add(node.op.clone(), &operands, Type::new(node.ty.dtype, shape)))
+    });
+    let result = graph.outputs[output];
+    graph.outputs[output] = as_demanded(&mut graph, result, Demand::Last { axis });
+    graph.pruned()
+}
+
+/// What an op needs of each operand for the last position of its result, if it treats the positions alike and apart.
+fn operand_demands(graph: &Graph, value: Value, axis: usize) -> Option<Vec<Demand>> {
+    let (node, last) = (&graph[value], Demand::Last { axis });
+    let (from, to) = (graph.shape(*node.operands.first()?), &node.ty.shape);
+    let rank = to.len();
+    Some(match &node.op {
+        Op::Map(_) => node.operands.iter().map(|&x| if graph.rank(x) == 0 { Demand::Whole } else { last }).collect(),
+        Op::Reshape => {
+            let before = |shape: &[Dim], axis: usize| shape[..axis].iter().product::<Dim>();
+            let is_same = |&source: &usize| from[source] == to[axis] && before(from, source) == before(to, axis);
+            vec![Demand::Last { axis: (0..from.len()).find(is_same)? }]
+        }
+        Op::Transpose { order } => vec![Demand::Last { axis: order[axis] }],
+        Op::Broadcast if from[axis] == 1 => vec![Demand::Whole],
+        Op::Broadcast if from[axis] == to[axis] => vec![last],
+        Op::Slice { starts, steps } if starts[axis] == 0 && steps[axis] == 1 && from[axis] == to[axis] => vec![last],
+        Op::Concat { axis: joined } if *joined != axis => vec![last; node.operands.len()],
+        Op::Reduce { axes, .. } if !axes.contains(&axis) => vec![last],
+        Op::Contract if (graph.rank(node.operands[1]) - 2..rank - 1).contains(&axis) => vec![last, Demand::Whole],
+        Op::Attention(_) if axis == rank - 2 => (0..node.operands.len())
+            .map(|position| if matches!(position, 1 | 2) { Demand::Whole } else { last })
+            .collect(),
+        _ => return None,
+    })
+}

@@ -1,0 +1,92 @@
+//! The tensors that a session carries from step to step.
+
+use onrush_artifact::{DType, Port, StartSize, State};
+
+use crate::inputs::Inputs;
+use crate::memory::Block;
+use crate::tensor::byte_size;
+use crate::{Error, Model, Tensor, TensorView};
+
+/// The value of one state. One that grows in place has its growing axis outermost in memory, so that appending moves
+/// nothing and truncating only changes the shape.
+#[derive(Debug)]
+pub(crate) struct Held {
+    dtype: DType,
+    /// In the order of the model's axes.
+    pub shape: Vec<usize>,
+    /// May be longer than the shape needs.
+    pub block: Block,
+}
+
+impl Held {
+    /// What a state is for a step that gives its input, or that is the first.
+    pub fn start(model: &Model, state: &State, port: &Port, inputs: &Inputs) -> Result<Self, Error> {
+        if let Some(tensor) = inputs.given(state.input as usize) {
+            return Self::copy_of(state, tensor);
+        }
+        if let Some(default) = &port.default {
+            let shape: Vec<usize> = default.shape.iter().map(|&size| size as usize).collect();
+            let bytes = &model.artifact().weight(default.weight)[..byte_size(port.dtype, &shape)?];
+            return Self::copy_of(state, TensorView::from_bytes(port.dtype, &shape, bytes)?);
+        }
+        let size = |size: &StartSize| match *size {
+            StartSize::Fixed(size) => size as usize,
+            StartSize::Like { input, axis } => {
+                inputs.given(input as usize).map_or(1, |tensor| tensor.shape()[axis as usize])
+            }
+        };
+        let zeros = Tensor::zeros(port.dtype, &state.start.iter().map(size).collect::<Vec<_>>())?;
+        Self::copy_of(state, zeros.view())
+    }
+
+    fn copy_of(state: &State, tensor: TensorView) -> Result<Self, Error> {
+        let (outer, length) = split(state, tensor.shape());
+        let mut copy = Tensor::zeros(tensor.dtype(), tensor.shape())?;
+        transpose(tensor.bytes(), [outer, length], copy.bytes_mut());
+        Ok(Self::from(copy))
+    }
+
+    /// A row-major copy.
+    pub fn to_tensor(&self, state: &State) -> Result<Tensor, Error> {
+        let (outer, length) = split(state, &self.shape);
+        let mut copy = Tensor::zeros(self.dtype, &self.shape)?;
+        transpose(self.bytes()?, [length, outer], copy.bytes_mut());
+        Ok(copy)
+    }
+
+    pub fn try_clone(&self) -> Result<Self, Error> {
+        Tensor::from_bytes(self.dtype, &self.shape, self.bytes()?).map(Self::from)
+    }
+
+    fn bytes(&self) -> Result<&[u8], Error> {
+        let size = byte_size(self.dtype, &self.shape)?;
+        if size > self.block.len() {
+            return Err(Error::Internal(format!("a state of {size} bytes was given {}", self.block.len())));
+        }
+        // SAFETY: the block is this long, and the shape only ever covers bytes that a copy or a plan has written.
+        Ok(unsafe { std::slice::from_raw_parts(self.block.as_ptr(), size) })
+    }
+}
+
+impl From<Tensor> for Held {
+    fn from(tensor: Tensor) -> Self {
+        Self { dtype: tensor.dtype(), shape: tensor.shape().to_vec(), block: tensor.into_block() }
+    }
+}
+
+/// The product of the sizes before the growing axis, and the size of that axis.
+fn split(state: &State, shape: &[usize]) -> (usize, usize) {
+    let product = |sizes: &[usize]| sizes.iter().fold(1_usize, |product, &size| product.saturating_mul(size));
+    state.appends.map_or((1, 1), |axis| (product(&shape[..axis as usize]), shape[axis as usize]))
+}
+
+/// Transposes a matrix whose elements are equal runs of bytes.
+fn transpose(from: &[u8], [rows, columns]: [usize; 2], to: &mut [u8]) {
+    if from.is_empty() {
+        return;
+    }
+    let run = from.len() / (rows * columns);
+    for (index, element) in from.chunks_exact(run).enumerate() {
+        to[(index % columns * rows + index / columns) * run..][..run].copy_from_slice(element);
+    }
+}
