@@ -7,7 +7,7 @@
 
 use std::collections::HashMap;
 
-use onrush_ir::dim::decide;
+use onrush_ir::dim::{AtomKind, decide};
 use onrush_ir::{Condition, Dim, Fragment, Requirement, Symbol, SymbolKind};
 
 use super::require::simplified;
@@ -150,10 +150,22 @@ impl Knowledge {
 
     fn solve_non_negative(&mut self, slack: &Dim) -> bool {
         let ([term], constant) = (slack.terms(), Dim::new(slack.constant_term())) else { return false };
+        let bound = constant.floor_div(term.coefficient.saturating_abs()).constant_term();
+        // The size after a strided window is a quotient, and a bound on it is a bound on the size before.
+        if let [atom] = &term.factors[..]
+            && let AtomKind::Div(numerator, divisor) = atom.kind()
+            && divisor.known().is_some_and(|divisor| divisor > 0)
+        {
+            let slack = if term.coefficient > 0 {
+                numerator + divisor * bound
+            } else {
+                divisor * bound + divisor - 1 - numerator
+            };
+            return self.solve_non_negative(&slack);
+        }
         let Some(symbols) = term.factors.iter().map(|atom| atom.as_symbol()).collect::<Option<Vec<_>>>() else {
             return false;
         };
-        let bound = constant.floor_div(term.coefficient.saturating_abs()).constant_term();
         let (min, max) = match (&symbols[..], term.coefficient > 0) {
             ([_], true) => (bound.saturating_neg(), i64::MAX),
             ([_], false) => (0, bound),
