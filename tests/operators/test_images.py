@@ -111,6 +111,12 @@ def test_conv_transpose(kernel, attributes):
     compare("ConvTranspose", Fed(floats(2, 4, 5, 6), 0, 2, 3), floats(4, 3, *kernel), bias, **attributes)
 
 
+@pytest.mark.parametrize(("filters", "channels"), [(1, 1), (1, 5), (1, 33), (3, 16), (4, 40)])
+def test_conv_with_few_filters(filters, channels):
+    x, w = Fed(floats(2, channels, 6, 37), 0, 2, 3), floats(filters, channels, 3, 9)
+    compare("Conv", x, w, floats(filters), pads=[1, 4, 0, 2], strides=[1, 2], dilations=[2, 1], atol=1e-4)
+
+
 def test_conv_transpose_in_one_and_three_dimensions():
     compare("ConvTranspose", Fed(floats(1, 8, 11), 2), floats(8, 4, 16), strides=[8], pads=[4, 4], version=10)
     compare("ConvTranspose", Fed(floats(1, 2, 3, 2, 4)), Fed(floats(2, 3, 3, 2, 1)), strides=[2, 2, 2])

@@ -17,7 +17,9 @@ use cost::Cost;
 pub(crate) use epilogue::Epilogue;
 use itertools::Itertools;
 use onrush_ir::{Dim, Graph, Op, Symbol, Value};
-pub(crate) use reads::{Position, Read, data_index, is_depthwise, is_expression, reads, reshape_position, window_read};
+pub(crate) use reads::{
+    Position, Read, data_index, is_depthwise, is_expression, is_narrow, reads, reshape_position, window_read,
+};
 
 use crate::estimate::Estimator;
 use crate::layout::Orders;

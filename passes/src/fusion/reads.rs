@@ -72,11 +72,21 @@ pub(crate) fn is_depthwise(graph: &Graph, filters: Value, groups: usize) -> bool
     groups > 1 && shape[1] == 1 && shape[0].below(8 * groups as i64)
 }
 
+/// Whether a convolution has too few filters to fill a product's vectors. A reduction fills them with channels, or
+/// with positions if there is one filter.
+pub(crate) fn is_narrow(graph: &Graph, filters: Value, groups: usize) -> bool {
+    let shape = graph.shape(filters);
+    groups == 1 && graph.dtype(filters).is_float() && (shape[0] == 1 || (shape[0].at_most(4) && !shape[1].below(16)))
+}
+
 /// Whether each element of a value is a scalar expression, which [`reads`] describes and any kernel could hold.
 pub(crate) fn is_expression(graph: &Graph, value: Value) -> bool {
     match &graph[value].op {
         Op::Constant(weight) => weight.len() == 1,
-        Op::Conv { groups, .. } => is_depthwise(graph, graph[value].operands[1], *groups),
+        Op::Conv { groups, .. } => {
+            let filters = graph[value].operands[1];
+            is_depthwise(graph, filters, *groups) || is_narrow(graph, filters, *groups)
+        }
         Op::Iota | Op::DimValue(_) | Op::Map(_) | Op::Gather { .. } | Op::Reduce { .. } | Op::Window { .. } => true,
         Op::Reshape | Op::Transpose { .. } | Op::Broadcast | Op::Slice { .. } => true,
         Op::Pad { .. } | Op::Concat { .. } | Op::Arrange { .. } => true,
@@ -146,12 +156,19 @@ pub(crate) fn reads(
             Reads { reads: window_read(graph, x, at, axes, &loops).into_iter().collect(), loops }
         }
         Op::Conv { groups, axes } => {
-            let loops: Vec<Symbol> = axes.iter().map(|axis| fresh(&axis.size)).collect();
+            let (filters, channels) = (node.operands[1], &graph.shape(node.operands[1])[1]);
+            let taps: Vec<Symbol> = axes.iter().map(|axis| fresh(&axis.size)).collect();
+            let (mut loops, mut channel) = (taps.clone(), Dim::ZERO);
+            if *channels != 1 {
+                let (at, symbol) = (if orders.is_innermost(graph, x, 1) { taps.len() } else { 0 }, fresh(channels));
+                channel = Dim::from(&symbol);
+                loops.insert(at, symbol);
+            }
             let mut source = index.clone();
-            source[1] = index[1].floor_div(to[1].floor_div(*groups as i64));
-            let tap = [index[1].clone(), Dim::ZERO].into_iter().chain(loops.iter().map(Dim::from)).collect();
-            let input = window_read(graph, x, &at.moved(source), axes, &loops);
-            Reads { reads: input.into_iter().chain([Read::new(node.operands[1], at, tap)]).collect(), loops }
+            source[1] = index[1].floor_div(to[1].floor_div(*groups as i64)) * channels + &channel;
+            let tap = [index[1].clone(), channel].into_iter().chain(taps.iter().map(Dim::from)).collect();
+            let input = window_read(graph, x, &at.moved(source), axes, &taps);
+            Reads { reads: input.into_iter().chain([Read::new(filters, at, tap)]).collect(), loops }
         }
         op => unreachable!("{} is not an expression", op.name()),
     }

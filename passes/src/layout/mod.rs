@@ -11,7 +11,7 @@ use onrush_ir::{Binary, Dim, Graph, Model, Op, Reducer, Scalar, Value};
 pub(crate) use order::{Orders, channels_last, long_axes};
 
 use crate::Settings;
-use crate::fusion::is_depthwise;
+use crate::fusion::{is_depthwise, is_narrow};
 
 /// With fewer channels than this, a window's taps are too short a run to be worth a bounds check each, or a transposed
 /// copy of the input.
@@ -85,6 +85,12 @@ impl Layout<'_> {
         if is_depthwise(self.graph, filters, groups) {
             x = self.with_innermost(x, 1, channels_last(rank));
             filters = constant_in_order(self.graph, filters, &(1..rank).chain([0]).collect_vec());
+        } else if is_narrow(self.graph, filters, groups) && self.graph.shape(x)[1].below(FEW_CHANNELS) {
+            x = self.padded(x, &mut axes, shape);
+            x = self.row_major(x);
+        } else if is_narrow(self.graph, filters, groups) {
+            x = self.with_innermost(x, 1, channels_last(rank));
+            filters = constant_in_order(self.graph, filters, &channels_last(rank));
         } else if self.graph.shape(x)[1].below(FEW_CHANNELS) {
             x = self.padded(x, &mut axes, shape);
         } else {
