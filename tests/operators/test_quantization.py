@@ -3,8 +3,10 @@
 import numpy as np
 import onrush
 import pytest
-from one_node import MICROSOFT, Fed, codes, compare, compare_models, f32, floats, run
+from one_node import MICROSOFT, Fed, build, codes, compare, compare_models, f32, floats, run
 from onnx import TensorProto, helper, numpy_helper
+from onnx.reference import ReferenceEvaluator
+from onnx.reference.ops.op_dequantize_packed import GGUF_BLOCK_SIZES, GGUF_FORMATS
 
 U8, I8 = np.uint8, np.int8
 
@@ -128,6 +130,20 @@ def test_gather_block_quantized(zeros):
     table, indices = codes(U8, 9, 24), Fed(np.array([[3, -1, 0], [8, 8, 2]]), 1)
     attributes = {"bits": 4, "block_size": 16, "quantize_axis": 1}
     compare("GatherBlockQuantized", table, indices, scales(9, 3), zeros, domain=MICROSOFT, **attributes)
+
+
+GGUF = "q1_0 q2_0 q4_0 q4_1 q5_0 q5_1 q8_0 q8_1 q2_k q3_k q4_k q5_k q6_k q8_k iq4_nl iq4_xs tq2_0 mxfp4"
+
+
+@pytest.mark.parametrize("name", GGUF.split())
+def test_dequantize_packed(name):
+    elements, size = GGUF_BLOCK_SIZES[GGUF_FORMATS[f"gguf:{name}"]]
+    model, feed = build(
+        "DequantizePacked", Fed(codes(U8, 6 * size)), format=f"gguf:{name}", shape=[3, 2 * elements], version=29
+    )
+    with np.errstate(all="ignore"):
+        expected = ReferenceEvaluator(model).run(None, feed)
+    np.testing.assert_allclose(onrush.InferenceSession(model).run(None, feed), expected, rtol=1e-6)
 
 
 def test_a_qdq_model_keeps_its_weights_as_codes(tmp_path):

@@ -38,6 +38,7 @@ mod features;
 mod fourier;
 mod gather;
 mod generate;
+mod gguf;
 mod linear;
 mod linear_attention;
 mod loss;
@@ -73,6 +74,7 @@ const FAMILIES: &[&[(&str, Operator)]] = &[
     features::OPERATORS,
     gather::OPERATORS,
     generate::OPERATORS,
+    gguf::OPERATORS,
     linear::OPERATORS,
     linear_attention::OPERATORS,
     loss::OPERATORS,

@@ -108,10 +108,7 @@ fn dequantize_linear(node: Node) -> Result<Tensor> {
 
 /// The `U8` codes, the scale and the zero point that span the values of `x` and 0.
 pub fn quantize_dynamically(x: Tensor) -> [Tensor; 3] {
-    // Rows come first, so that the kernel that makes them can reduce them, on all threads.
-    let rows = (x.rank().saturating_sub(1)..x.rank()).collect_vec();
-    let low = x.min_over(&rows).reduce_all(Reducer::Min).min(0);
-    let high = x.max_over(&rows).reduce_all(Reducer::Max).max(0);
+    let (low, high) = (x.reduce_all(Reducer::Min).min(0), x.reduce_all(Reducer::Max).max(0));
     let scale = high.eq(low).select(1, (high - low) / 255);
     let zero = saturate(-low / scale, None, DType::U8);
     [saturate(x / scale, Some(zero), DType::U8), scale, zero]
