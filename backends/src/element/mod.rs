@@ -85,6 +85,22 @@ impl<'f, 'b> Scope<'f, 'b> {
         self.with_all(nest, &iteration.delinearize(&self.extents(nest)))
     }
 
+    /// The scopes of some iterations in a row. Only the first takes divisions; the others count on from it.
+    pub fn in_iterations(&self, nest: &[Symbol], first: Value<'b>, count: usize) -> Vec<Self> {
+        let extents = self.extents(nest);
+        let next = |position: &Vec<Value<'b>>| {
+            let (mut next, mut carry) = (position.clone(), self.builder().int(1));
+            for axis in (0..nest.len()).rev() {
+                let (counted, wraps) = (position[axis] + carry, (position[axis] + carry).equals(extents[axis]));
+                (next[axis], carry) =
+                    (if axis == 0 { counted } else { (!wraps).select(counted, 0) }, wraps.cast(DType::I64));
+            }
+            Some(next)
+        };
+        let positions = std::iter::successors(Some(first.delinearize(&extents)), next);
+        positions.take(count).map(|position| self.with_all(nest, &position)).collect()
+    }
+
     /// Lets an index run across the lanes. The first lane must be active.
     pub fn across(&self, index: &Symbol, run: Run<'b>) -> Self {
         let is_always_valid =

@@ -65,14 +65,27 @@ impl Kernel {
     }
 
     fn find_merge(&self) -> Option<(Symbol, Symbol)> {
-        let as_one = |outer: &Symbol, inner: &Symbol| {
-            self.dims().all(|dim| match (dim.stride(outer), dim.stride(inner)) {
-                (Some(long), Some(short)) => !short.has_index() && long == short * inner.extent(),
-                _ => false,
-            })
-        };
         let nests = self.nests();
         let mut pairs = nests.iter().flat_map(|nest| nest.windows(2));
-        pairs.find(|pair| as_one(&pair[0], &pair[1])).map(|pair| (pair[0].clone(), pair[1].clone()))
+        pairs.find(|pair| self.dims().all(|dim| runs_on(dim, pair))).map(|pair| (pair[0].clone(), pair[1].clone()))
+    }
+
+    /// Whether the store and all that it reads treat a nest as one loop. Its last index may then count through all the
+    /// iterations, with the others at 0.
+    pub fn stores_as_one(&self, nest: &[Symbol]) -> bool {
+        let roots =
+            self.exprs.lookups_in(&self.store.offset).into_iter().chain([self.store.value]).chain(self.store.when);
+        let read = self.exprs.reachable(roots).into_iter().flat_map(|id| self.exprs[id].dims());
+        let is_kept = |index: &Symbol| Dim::from(index).as_symbol().is_some();
+        nest.iter().all(is_kept)
+            && read.chain([&self.store.offset]).all(|dim| nest.windows(2).all(|pair| runs_on(dim, pair)))
+    }
+}
+
+/// Whether one step of the outer of two loops moves a dim as far as a whole pass of the inner one does.
+fn runs_on(dim: &Dim, pair: &[Symbol]) -> bool {
+    match (dim.stride(&pair[0]), dim.stride(&pair[1])) {
+        (Some(long), Some(short)) => !short.has_index() && long == short * pair[1].extent(),
+        _ => false,
     }
 }

@@ -100,7 +100,15 @@ impl Lhs {
         block_start: Value<'b>,
     ) {
         let Lhs::Staged { block, pitch } = self else { return };
-        let (b, lanes) = (scope.builder(), product.tile.lanes * product.tile.dot.steps());
+        // Bytes that are only copied go in full vectors. Whatever is computed may be 32 bits wide on the way.
+        let is_copied = matches!(scope.kernel().exprs[product.lhs], Expr::Load(_));
+        let fitting = product
+            .depth
+            .last()
+            .and_then(|last| last.extent().known())
+            .map_or(usize::MAX, |run| (run as usize).next_power_of_two());
+        let widest = product.tile.lanes * if is_copied { product.tile.dot.steps() } else { 1 };
+        let (b, lanes) = (scope.builder(), widest.min(fitting));
         b.for_each(rows, 1, |row| {
             let scope = scope.in_iteration(&product.rows, row);
             let start = call.part(block).at((row - block_start) * scope.index(pitch));
@@ -120,18 +128,18 @@ impl Lhs {
         });
     }
 
-    /// For one row, the address of step 0 given the position in the other loops of the sum.
-    pub fn row<'a, 'b>(
-        &'a self,
-        call: &'a Call<'_, 'b>,
-        scope: &Scope<'a, 'b>,
-        product: &'a Product,
-        row: Value<'b>,
-        block_start: Value<'b>,
-    ) -> impl Fn(&[Value<'b>]) -> Value<'b> + 'a {
-        let scope = scope.in_iteration(&product.rows, row);
-        move |taps| match self {
-            Lhs::Staged { block, pitch } => call.part(block).at((row - block_start) * scope.index(pitch)),
+    /// The address of step 0 of a row, given the position in the other loops of the sum. The scope is in that row,
+    /// which is so far into its block.
+    pub fn address<'b>(
+        &self,
+        call: &Call<'_, 'b>,
+        scope: &Scope<'_, 'b>,
+        product: &Product,
+        in_block: Value<'b>,
+        taps: &[Value<'b>],
+    ) -> Value<'b> {
+        match self {
+            Lhs::Staged { block, pitch } => call.part(block).at(in_block * scope.index(pitch)),
             Lhs::InPlace { buffer, load, zeros, .. } => {
                 let scope = scope.with_all(&product.depth, &[taps, &[scope.builder().int(0)]].concat());
                 let address = scope.buffer(*buffer).at(scope.index(&load.offset));

@@ -192,11 +192,12 @@ impl<'k> ProductSchedule<'k> {
     ) -> Vec<Value<'b>> {
         let (b, scope) = (top.builder(), &pass.scope);
         let height = sums.len() / self.product.tile.vectors();
-        let rows = (0..height).map(|row| self.lhs.row(call, scope, self.product, top + row, pass.block_start));
-        let rows: Vec<_> = rows.collect();
+        let rows = scope.in_iterations(&self.product.rows, top, height);
         let (innermost, outer) = self.steps.split_last().expect("a sum has a loop");
         let run = |taps: &[Value<'b>], first_step: Value<'b>, range: Range<Value<'b>>, sums: &[Value<'b>]| {
-            let lhs: Vec<Value> = rows.iter().map(|row| row(taps)).collect();
+            let address =
+                |(row, scope)| self.lhs.address(call, scope, self.product, top - pass.block_start + row, taps);
+            let lhs: Vec<Value> = rows.iter().enumerate().map(address).collect();
             let (unroll, chains) = match pass.panel {
                 Panel::Narrow { .. } => {
                     let unroll = self.narrow_unroll(innermost);
@@ -234,9 +235,14 @@ impl<'k> ProductSchedule<'k> {
     fn epilogue<'b>(&self, pass: &Pass<'_, 'b>, rows: Range<Value<'b>>, sums_of: impl Fn(Value<'b>) -> Value<'b>) {
         let (b, Product { tile, column, .. }) = (pass.scope.builder(), self.product);
         let end = pass.scope.extent(column);
+        // A convolution's results usually lie in one run, and then a row need not be told apart into its position.
+        let is_flat = pass.scope.kernel().stores_as_one(&self.product.rows);
         let for_rows = |columns: &dyn Fn(&dyn Fn(Run<'b>, Value<'b>))| {
             b.for_each(rows.clone(), 1, |row| {
-                let scope = pass.scope.in_iteration(&self.product.rows, row);
+                let scope = match self.product.rows.split_last().filter(|_| is_flat) {
+                    Some((last, outer)) => pass.scope.with_all(outer, &vec![b.int(0); outer.len()]).with(last, row),
+                    None => pass.scope.in_iteration(&self.product.rows, row),
+                };
                 columns(&|run, offset| {
                     scope.across(column, run).with_result(sums_of(row).at(offset).load(tile.lanes)).store()
                 });
