@@ -84,7 +84,10 @@ fn lazy(node: &Node, operands: &[(&Known, &[Dim])]) -> Option<Weight> {
             parts.iter().map(others).all_equal().then(|| Weight::concat(&parts, *axis))
         }
         Op::Pad { before } => padded(first.expanded(from)?, &operands[1].0.weight, before, &known_sizes(to)?),
-        Op::Reduce { reducer: Reducer::Sum, axes } => summed(&first.expanded(from)?, axes, &known_sizes(to)?),
+        Op::Reduce { reducer: Reducer::Sum, axes } => {
+            let terms = first.expanded(from).filter(|terms| terms.len() <= MOST_READ.max(2 * first.source_elements))?;
+            summed(&terms, axes, &known_sizes(to)?)
+        }
         _ => None,
     }
 }

@@ -2,7 +2,8 @@
 
 use onrush_ir::{Binary, DType, Reducer, ScalarOp, Unary, Value};
 
-use super::generator::{Generator, Step, Tracked, magnitude};
+use super::generator::{Generator, Step, Tracked};
+use super::operands::magnitude;
 
 pub const STEPS: &[Step] = &[
     ring, ring, ring, ring, ring, exact_map, exact_map, exact_map, smooth, smooth, quotient, cast, cast, bitcast,

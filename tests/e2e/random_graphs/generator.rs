@@ -5,19 +5,18 @@
 
 use fastrand::Rng;
 use onrush_ir::dim::known_sizes;
-use onrush_ir::{
-    Binary, DType, Dim, Extent, Graph, Input, Model, Op, Scalar, Symbol, SymbolKind, Tensor, Type, Value, Variant,
-    Weight,
-};
+use onrush_ir::{DType, Dim, Extent, Graph, Input, Model, Op, Symbol, SymbolKind, Tensor, Type, Value, Variant};
 
+use super::operands::random;
 use super::{arithmetic, moves, regions, sums};
 
 const SIZES: &[i64] = &[1, 1, 2, 2, 3, 3, 4, 5, 6, 7, 8, 9, 12, 15, 16, 17, 24, 31, 32, 33, 48, 65, 130];
 const RUNS: usize = 5;
 const MOST_ELEMENTS: i128 = 40_000;
 
-/// The magnitude of inputs and constants.
-const SMALL: f64 = 4.0;
+/// One case in five is short and has sizes like these, which cross the blocks of the schedules.
+const LARGE_SIZES: &[i64] = &[64, 96, 128, 191, 256, 257, 300, 520, 800, 1601];
+const MOST_LARGE_ELEMENTS: i128 = 300_000;
 
 pub struct Case {
     pub model: Model,
@@ -57,9 +56,10 @@ pub struct Generator {
     pub pool: Vec<Tracked>,
     pub depth: usize,
     /// The first input has no other use than to give the three dynamic dims their sizes.
-    inputs: Vec<Type>,
+    pub inputs: Vec<Type>,
     sizes: [[i64; 3]; RUNS],
     variables: u32,
+    pub is_large: bool,
 }
 
 impl Generator {
@@ -67,13 +67,15 @@ impl Generator {
     pub fn case(mut rng: Rng, special: bool) -> Case {
         let mut sizes = [(); RUNS].map(|()| [9, 17, SIZES.len()].map(|choices| SIZES[rng.usize(..choices)]));
         sizes[0][rng.usize(..3)] = 0;
+        let is_large = rng.u8(..5) == 0;
+        sizes[RUNS - 2..].iter_mut().filter(|_| is_large).for_each(|sizes| sizes[2] = LARGE_SIZES[rng.usize(..8)]);
         let inputs = vec![Type::new(DType::Bool, [0, 1, 2].map(symbol))];
         let mut generator =
-            Generator { rng, graph: Graph::default(), pool: vec![], depth: 0, inputs, sizes, variables: 0 };
+            Generator { rng, graph: Graph::default(), pool: vec![], depth: 0, inputs, sizes, variables: 0, is_large };
         let (dtype, shape) = (generator.dtype(), generator.shape());
         let first = generator.fresh(dtype, &shape);
         generator.pool.push(first);
-        let steps = generator.rng.usize(2..14);
+        let steps = generator.rng.usize(2..if is_large { 6 } else { 14 });
         generator.grow(steps);
         generator.finish(special)
     }
@@ -141,7 +143,7 @@ impl Generator {
 
     pub fn dtype(&mut self) -> DType {
         match self.rng.u8(..10) {
-            0 => self.pick(DType::ALL),
+            0 if self.rng.bool() => self.pick(&DType::ALL[13..]),
             1..4 => self.pick(&DType::ALL[..13]),
             _ => DType::F32,
         }
@@ -151,6 +153,7 @@ impl Generator {
         match self.rng.u8(..60) {
             0 => Dim::ZERO,
             1..24 => symbol(self.rng.u32(..3)),
+            24..44 if self.is_large => self.pick(LARGE_SIZES).into(),
             _ => self.pick(SIZES).into(),
         }
     }
@@ -183,62 +186,12 @@ impl Generator {
         self.sizes.iter().map(|sizes| with_sizes(size, sizes).range().max).max().unwrap() as f64
     }
 
-    fn fits(&self, shape: &[Dim]) -> bool {
+    pub fn fits(&self, shape: &[Dim]) -> bool {
         let elements =
             |sizes| shape.iter().map(|size| with_sizes(size, sizes).range().max.max(1)).fold(1, i128::saturating_mul);
-        self.sizes.iter().all(|sizes| elements(sizes) <= MOST_ELEMENTS)
-    }
-
-    pub fn number(&mut self, dtype: DType, value: f64) -> Value {
-        self.graph.constant(Scalar::float(dtype, value))
-    }
-
-    /// `x op number`.
-    pub fn with_number(&mut self, op: Binary, x: Value, number: f64) -> Value {
-        let number = self.number(self.graph.dtype(x), number);
-        self.graph.binary(op, x, number)
-    }
-
-    /// A constant, repeated along the axes whose size is not known.
-    pub fn constant(&mut self, dtype: DType, shape: &[Dim]) -> Tracked {
-        let fits = self.fits(shape);
-        let sizes: Vec<usize> = shape.iter().map(|size| size.known().filter(|_| fits).unwrap_or(1) as usize).collect();
-        let constant = self.graph.constant(Weight::new("w", random(&mut self.rng, dtype, &sizes, false)));
-        Tracked::exact(self.graph.broadcast(constant, shape), magnitude(dtype))
-    }
-
-    /// A new input, or a constant where there can be none.
-    pub fn fresh(&mut self, dtype: DType, shape: &[Dim]) -> Tracked {
-        let is_of_inputs =
-            shape.iter().flat_map(Dim::symbols).all(|symbol| matches!(symbol.kind, SymbolKind::Axis { .. }));
-        if self.depth > 0 || !is_of_inputs {
-            return self.constant(dtype, shape);
-        }
-        self.inputs.push(Type::new(dtype, shape));
-        Tracked::exact(self.graph.input(self.inputs.len() - 1, Type::new(dtype, shape)), magnitude(dtype))
-    }
-
-    /// Any value of this type: an earlier one, or a new one that may repeat along some axes.
-    pub fn operand(&mut self, dtype: DType, shape: &[Dim]) -> Tracked {
-        let earlier: Vec<Tracked> = self.pool.iter().copied().filter(|x| self.graph.shape(x.value) == shape).collect();
-        if let Some(x) = self.rng.choice(earlier).filter(|_| self.rng.u8(..3) != 0)
-            && let Some(converted) = self.convert(x, dtype)
-        {
-            return converted;
-        }
-        let repeats = self.rng.bool();
-        let own = shape.iter().map(|size| match self.rng.u8(..12) {
-            0..5 if repeats => Dim::ONE,
-            5 if repeats => symbol(0).modulo(2).if_zero(1, size),
-            _ => size.clone(),
-        });
-        let own: Vec<Dim> = own.collect();
-        let x = if self.rng.u8(..3) == 0 { self.constant(dtype, &own) } else { self.fresh(dtype, &own) };
-        Tracked { value: self.graph.broadcast(x.value, shape), ..x }
-    }
-
-    pub fn exact_operand(&mut self, dtype: DType, shape: &[Dim]) -> Tracked {
-        Some(self.operand(dtype, shape)).filter(|x| x.error == 0.0).unwrap_or_else(|| self.fresh(dtype, shape))
+        self.sizes
+            .iter()
+            .all(|sizes| elements(sizes) <= if self.is_large { MOST_LARGE_ELEMENTS } else { MOST_ELEMENTS })
     }
 
     /// Whether a value is an input or a constant, whose bits are all as given.
@@ -255,22 +208,4 @@ fn with_sizes(size: &Dim, sizes: &[i64; 3]) -> Dim {
     size.substitute(|symbol| {
         if let SymbolKind::Axis { axis, .. } = symbol.kind { Some(sizes[axis as usize].into()) } else { None }
     })
-}
-
-pub fn magnitude(dtype: DType) -> f64 {
-    if dtype.is_float() { SMALL } else { 2f64.powi(dtype.bits() as i32) }
-}
-
-fn random(rng: &mut Rng, dtype: DType, shape: &[usize], special: bool) -> Tensor {
-    let extremes = rng.bool();
-    let element = |_| match rng.u8(..64) {
-        _ if dtype == DType::Bool || dtype.is_storage_only() => Scalar::from_bits(dtype, rng.u64(..1 << dtype.bits())),
-        rare @ 0..4 if dtype.is_float() && special => {
-            Scalar::float(dtype, [f64::NAN, f64::INFINITY, f64::NEG_INFINITY, -0.0][rare as usize])
-        }
-        0..3 if dtype.is_integer() => [Scalar::lowest(dtype), Scalar::highest(dtype)][rng.usize(..2)],
-        4..32 if dtype.is_integer() && extremes => Scalar::from_bits(dtype, rng.u64(..)),
-        _ => Scalar::int(dtype, rng.i64(-SMALL as i64..=SMALL as i64)),
-    };
-    Tensor::collect(dtype, shape, (0..shape.iter().product()).map(element))
 }

@@ -5,6 +5,7 @@
 mod arithmetic;
 mod generator;
 mod moves;
+mod operands;
 mod regions;
 mod sums;
 
@@ -14,11 +15,11 @@ use fastrand::Rng;
 use generator::{Case, Generator};
 use onrush::verify::{Verifier, compiler, distance};
 use onrush::{Options, Pass, Target};
-use onrush_ir::{Tensor, interpret};
+use onrush_ir::{DType, Tensor, interpret};
 
 #[test]
 fn compiled_code_agrees_with_the_interpreter() {
-    let seeds = std::env::var("ONRUSH_SEEDS").unwrap_or("0..60".into());
+    let seeds = std::env::var("ONRUSH_SEEDS").unwrap_or("0..150".into());
     let (first, end) = seeds.split_once("..").expect("ONRUSH_SEEDS is FIRST..END");
     let fails = |&seed: &u64| {
         println!("seed {seed}");
@@ -28,9 +29,22 @@ fn compiled_code_agrees_with_the_interpreter() {
     assert!(failed.is_empty(), "seeds {failed:?} failed");
 }
 
+#[test]
+fn the_graphs_cover_every_op_and_type() {
+    let cases = (0..500).map(|seed| Generator::case(Rng::with_seed(seed), false));
+    let text: String = cases.map(|case| case.model.to_string()).collect();
+    let moves = "iota dim reshape transpose broadcast slice pad concat gather scatter update_slice";
+    let others = "reduce window scan sort contract conv attention measure if loop select cast bitcast pow sin";
+    for op in moves.split(' ').chain(others.split(' ')) {
+        assert!(text.contains(&format!("= {op}")), "{op}");
+    }
+    let missing: Vec<_> = DType::ALL.iter().filter(|dtype| !text.contains(&format!(": {dtype}["))).collect();
+    assert!(missing.is_empty(), "{missing:?}");
+}
+
 fn options(rng: &mut Rng) -> Options {
     let mut options = Options::default();
-    options.disabled = [Pass::Simplify, Pass::Layout, Pass::Fusion].into_iter().filter(|_| rng.u8(..4) == 0).collect();
+    options.disabled = Pass::NAMES.iter().map(|name| name.parse().unwrap()).filter(|_| rng.u8(..4) == 0).collect();
     options.strict = rng.bool();
     match rng.u8(..6) {
         0 if cfg!(target_arch = "x86_64") => options.target = "x86-64-v2".parse().unwrap(),

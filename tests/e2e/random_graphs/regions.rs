@@ -3,8 +3,9 @@
 use onrush_ir::graph::{Carried, If, Loop, Merged, Region};
 use onrush_ir::{Binary, Condition, DType, Dim, Op, Reducer, Type, Value};
 
-use super::generator::{Generator, Step, Tracked, magnitude, symbol};
+use super::generator::{Generator, Step, Tracked, symbol};
 use super::moves;
+use super::operands::magnitude;
 
 pub const STEPS: &[Step] = &[measured_slice, branch, repeat];
 

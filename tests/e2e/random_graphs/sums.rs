@@ -1,14 +1,14 @@
 //! Steps that combine many elements.
 
 use onrush_ir::graph::{Attention, WindowAxis};
-use onrush_ir::{Binary, DType, Dim, Op, Reducer, Scalar, ScalarOp, Type};
+use onrush_ir::{Binary, DType, Dim, Op, Reducer, Scalar, ScalarOp, Type, Value};
 
 use super::arithmetic::{ROUNDING, softmax_along};
 use super::generator::{Generator, Step, Tracked, symbol};
 
 pub const STEPS: &[Step] = &[
-    reduce, reduce, reduce, window, scan, sort, contract, contract, contract, contract, conv, conv, conv, attention,
-    attention,
+    reduce, reduce, reduce, window, scan, sort, contract, siblings, contract, contract, contract, conv, conv, conv,
+    attention, attention,
 ];
 
 impl Generator {
@@ -46,12 +46,33 @@ impl Generator {
         axes.unzip()
     }
 
+    /// `x` if it holds matrices, and otherwise new ones.
+    fn matrices(&mut self, x: Tracked) -> Tracked {
+        if self.graph.rank(x.value) >= 2 && !(self.is_large && self.rng.bool()) {
+            return x;
+        }
+        let shape = [self.pick(&[1.into(), 3.into(), symbol(0)]), self.size(), self.size()];
+        self.fresh(DType::F32, &shape)
+    }
+
+    /// A mask for attention: random, or a band like a causal one, whose blocks can be skipped.
+    fn mask(&mut self, shape: &[Dim]) -> Value {
+        if self.rng.bool() {
+            return self.operand(DType::Bool, shape).value;
+        }
+        let [query, key] = [2, 1].map(|back| self.graph.iota(shape, shape.len() - back));
+        let reach = self.pick(&[-20.0, 0.0, 3.0, 270.0]);
+        let mut sides = [key, self.with_number(Binary::Add, query, reach)];
+        self.rng.shuffle(&mut sides);
+        self.graph.map(Binary::Less, &sides)
+    }
+
     /// `x` as the left side of a product, and a right side of this shape.
     fn sides(&mut self, x: Tracked, shape: &[Dim]) -> Option<[Tracked; 2]> {
         let byte = self.pick(&[DType::I8, DType::U8]);
         let x = if self.rng.u8(..8) == 0 { self.convert(x, byte)? } else { self.numeric(x)? };
         let dtype = if self.dtype_of(x).size() == 1 { self.pick(&[DType::I8, DType::U8]) } else { self.dtype_of(x) };
-        let rhs = if self.rng.bool() { self.constant(dtype, shape) } else { self.operand(dtype, shape) };
+        let rhs = if self.rng.u8(..3) != 0 { self.weights(dtype, shape) } else { self.operand(dtype, shape) };
         Some(self.factors([x, rhs]))
     }
 }
@@ -85,6 +106,7 @@ fn sort(g: &mut Generator, x: Tracked) -> Option<Tracked> {
 }
 
 fn contract(g: &mut Generator, x: Tracked) -> Option<Tracked> {
+    let x = g.matrices(x);
     let shape = g.shape_of(x);
     let batch = g.rng.choice(0..shape.len().checked_sub(1)?).map(|axes| if g.rng.bool() { 0 } else { axes })?;
     let (depth, columns) = (shape[shape.len() - 1].clone(), g.size());
@@ -92,6 +114,32 @@ fn contract(g: &mut Generator, x: Tracked) -> Option<Tracked> {
     let [a, b] = g.sides(x, &[&shape[..batch], &[depth, columns]].concat())?;
     let value = g.graph.contract(a.value, b.value);
     Some(g.products(value, a, b, terms))
+}
+
+/// Products of one operand, as for Q, K and V, each with or without a bias and a scale.
+fn siblings(g: &mut Generator, x: Tracked) -> Option<Tracked> {
+    let x = g.matrices(x);
+    let (x, depth) = (g.convert(x, DType::F32).filter(|x| x.error == 0.0)?, g.shape_of(x).pop()?);
+    let layers = (0..g.rng.usize(2..4)).map(|_| {
+        let width = Dim::new(g.pick(&[1, 5, 16, 48]));
+        let matrix = g.weights(DType::F32, &[depth.clone(), width.clone()]);
+        let product = g.graph.contract(x.value, matrix.value);
+        let mut value = product;
+        for op in [Binary::Add, Binary::Mul] {
+            let row = g.constant(DType::F32, std::slice::from_ref(&width)).value;
+            let row = g.graph.broadcast(row, &g.graph.shape(product).to_vec());
+            value = if g.rng.bool() { g.graph.binary(op, value, row) } else { value };
+        }
+        g.rounded(
+            value,
+            (g.most(&depth) * x.magnitude * matrix.magnitude + 4.0) * 4.0,
+            0.0,
+            g.most(&depth).sqrt() + 2.0,
+        )
+    });
+    let layers: Vec<Tracked> = layers.collect();
+    let values: Vec<Value> = layers.iter().map(|layer| layer.value).collect();
+    Some(Tracked::among(g.graph.concat(&values, g.graph.rank(x.value) - 1), &layers))
 }
 
 fn conv(g: &mut Generator, x: Tracked) -> Option<Tracked> {
@@ -121,6 +169,7 @@ fn conv(g: &mut Generator, x: Tracked) -> Option<Tracked> {
 
 /// As one op, or spelled out for the simplifier to find.
 fn attention(g: &mut Generator, x: Tracked) -> Option<Tracked> {
+    let x = g.matrices(x);
     let (q, shape) = (g.convert(x, DType::F32).filter(|q| q.magnitude <= 64.0 && q.error < 1e-4)?, g.shape_of(x));
     let [batch @ .., queries, depth] = &shape[..] else { return None };
     let (keys, width) = (g.size(), g.size());
@@ -130,11 +179,10 @@ fn attention(g: &mut Generator, x: Tracked) -> Option<Tracked> {
     let (masks, scale) = (matrices(queries, &keys), g.pick(&[0.125, 0.3, -0.25]));
     let hidden = g.pick(&[f64::NEG_INFINITY, f32::MIN.into(), -3.0]);
     let bias = g.rng.bool().then(|| {
-        let (drops, hidden, other) =
-            (g.operand(DType::Bool, &masks), g.number(DType::F32, hidden), g.constant(DType::F32, &masks));
-        g.graph.select(drops.value, hidden, other.value)
+        let (drops, hidden, other) = (g.mask(&masks), g.number(DType::F32, hidden), g.constant(DType::F32, &masks));
+        g.graph.select(drops, hidden, other.value)
     });
-    let keep = g.rng.bool().then(|| g.operand(DType::Bool, &masks).value);
+    let keep = g.rng.bool().then(|| g.mask(&masks));
 
     let products = g.products(q.value, q, k, g.most(depth));
     let scores = Tracked {

@@ -20,37 +20,45 @@ use scores::Scores;
 use super::Users;
 
 pub(super) fn recognise(old: &Graph) -> Graph {
-    let users = Users::new(old);
-    let mut equal_sizes = HashSet::new();
+    let (users, mut equal_sizes) = (Users::new(old), HashSet::new());
     old.rebuild(|graph, value, new| {
         let node = &old[value];
         if let Op::Require(Requirement { condition: Condition::Equal(a, b), .. }) = &node.op {
             equal_sizes.extend([(a, b), (b, a)]);
         }
-        if node.op != Op::Contract || node.ty.dtype != DType::F32 {
+        let (Op::Contract, &[lhs, rhs], DType::F32) = (&node.op, &node.operands[..], node.ty.dtype) else {
             return None;
+        };
+        let matcher = |passed: &[Value]| Matcher { old, users: &users, passed: passed.iter().copied().collect() };
+        if let Some((scores, zero_nan)) = matcher(&[]).attention(value, lhs, &equal_sizes) {
+            let result = attend(&matcher(&[]), graph, new, (&scores, zero_nan), lhs, new[rhs.index()])?;
+            return Some(graph.reshape(result, &node.ty.shape));
         }
-        let mut matcher = Matcher { old, users: &users, passed: HashSet::from([value]) };
-        // A slice that keeps everything gives a tensor other names for its sizes.
-        let mut weights = node.operands[0];
-        while let Op::Slice { steps, .. } = &old[weights].op
-            && let whole = old[weights].operands[0]
-            && steps.iter().all(|step| *step == 1)
-            && izip!(old.shape(whole), old.shape(weights)).all(|(a, b)| a == b || equal_sizes.contains(&(a, b)))
-        {
-            matcher.passed.insert(std::mem::replace(&mut weights, whole));
-        }
-        let (input, zero_nan) = matcher.weights(weights)?;
-        // Weights that are needed elsewhere are computed anyway, and then the product is the cheaper way.
-        let is_private =
-            |value: &Value| users.all(*value).iter().all(|user| user.is_some_and(|x| matcher.passed.contains(&x)));
-        matcher.passed.iter().filter(|&&passed| passed != value).all(is_private).then_some(())?;
-        let mut scores = matcher.scores(input, scores::MOST_STEPS)?;
-        scores.is_reshaped |= old.shape(input) != old.shape(weights);
-        scores.is_repeated |= weights != node.operands[0];
-        let result = attend(&matcher, graph, new, value, &scores, zero_nan)?;
-        Some(graph.reshape(result, &node.ty.shape))
+        // Networks that keep their channels first compute the transpose: `v . weights^T`.
+        let weights = before_transposing(old, rhs).filter(|_| old.rank(lhs) == old.rank(rhs))?;
+        let (scores, zero_nan) = matcher(&[rhs]).attention(value, weights, &equal_sizes)?;
+        let v = transposed(graph, new[lhs.index()]);
+        let result = attend(&matcher(&[]), graph, new, (&scores, zero_nan), weights, v)?;
+        let mut shape = node.ty.shape.clone();
+        shape[old.rank(value) - 2..].reverse();
+        let result = graph.reshape(result, &shape);
+        Some(transposed(graph, result))
     })
+}
+
+/// The order that exchanges the last two of `rank` axes.
+fn transposition(rank: usize) -> Vec<usize> {
+    let mut order: Vec<usize> = (0..rank).collect();
+    order[rank.saturating_sub(2)..].reverse();
+    order
+}
+
+fn transposed(graph: &mut Graph, x: Value) -> Value {
+    graph.transpose(x, &transposition(graph.rank(x)))
+}
+
+fn before_transposing(graph: &Graph, value: Value) -> Option<Value> {
+    (graph[value].op == Op::Transpose { order: transposition(graph.rank(value)) }).then(|| graph[value].operands[0])
 }
 
 struct Matcher<'a> {
@@ -61,6 +69,27 @@ struct Matcher<'a> {
 }
 
 impl Matcher<'_> {
+    /// The scores behind the weights that the product `last` takes, and whether NaN weights become 0.
+    fn attention(mut self, last: Value, taken: Value, equal_sizes: &HashSet<(&Dim, &Dim)>) -> Option<(Scores, bool)> {
+        let (old, mut weights) = (self.old, taken);
+        // A slice that keeps everything gives a tensor other names for its sizes.
+        while let Op::Slice { steps, .. } = &old[weights].op
+            && let whole = old[weights].operands[0]
+            && steps.iter().all(|step| *step == 1)
+            && izip!(old.shape(whole), old.shape(weights)).all(|(a, b)| a == b || equal_sizes.contains(&(a, b)))
+        {
+            self.passed.insert(std::mem::replace(&mut weights, whole));
+        }
+        let (input, zero_nan) = self.weights(weights)?;
+        // Weights that are needed elsewhere are computed anyway, and then the product is the cheaper way.
+        let is_inside = |user: &Option<Value>| user.is_some_and(|user| user == last || self.passed.contains(&user));
+        self.passed.iter().flat_map(|&value| self.users.all(value)).all(is_inside).then_some(())?;
+        let mut scores = self.scores(input, scores::MOST_STEPS)?;
+        scores.is_reshaped |= old.shape(input) != old.shape(weights);
+        scores.is_repeated |= weights != taken;
+        Some((scores, zero_nan))
+    }
+
     /// The value that has the same rows as this one, before any reshapes and changes of precision.
     fn source(&mut self, mut value: Value) -> Value {
         let is_narrow = |value: Value| matches!(self.old.dtype(value), DType::F16 | DType::BF16 | DType::F32);
@@ -92,41 +121,40 @@ impl Matcher<'_> {
     }
 }
 
-/// Builds the attention that ends in the product `last`, if the two products agree on what a query is.
+/// Builds the attention for the old value `weights` times the new value `v`, if it and the scores agree on what a query
+/// is. The result may differ from the product's by a reshape.
 fn attend(
     matcher: &Matcher,
     graph: &mut Graph,
     new: &[Value],
-    last: Value,
-    scores: &Scores,
-    zero_nan: bool,
+    (scores, zero_nan): (&Scores, bool),
+    weights: Value,
+    v: Value,
 ) -> Option<Value> {
     let old = matcher.old;
-    let ([q, k], [weights, v]) =
-        ([0, 1].map(|at| old[scores.product].operands[at]), [0, 1].map(|at| old[last].operands[at]));
-    let (inner, outer) = (old.shape(scores.product), old.shape(weights));
-    let frame = scores.frame(old, outer)?;
+    let frame = scores.frame(old, old.shape(weights))?;
     let [batch @ .., queries, keys] = frame else { return None };
     let matrices = |rows: &Dim, columns: &Dim| [batch, &[rows.clone(), columns.clone()]].concat();
-    let (depth, width) = (old.shape(q).last()?, old.shape(v).last()?);
 
-    let [(q, q_scale), (k, k_scale)] = [q, k].map(|operand| matcher.unscaled(graph, new, operand));
-    let k = per_batch(graph, k, inner);
-    let mut order: Vec<usize> = (0..inner.len()).collect();
-    order.swap(inner.len() - 2, inner.len() - 1);
-    let (k, v) = (graph.transpose(k, &order), per_batch(graph, new[v.index()], outer));
+    let flipped = before_transposing(old, scores.product);
+    let sides = &old[flipped.unwrap_or(scores.product)].operands;
+    let [(lhs, lhs_scale), (rhs, rhs_scale)] = [sides[0], sides[1]].map(|side| matcher.unscaled(graph, new, side));
+    let rhs = per_batch(graph, rhs, old.shape(scores.product));
+    let (rhs, v) = (transposed(graph, rhs), per_batch(graph, v, old.shape(weights)));
+    let [q, k] = if flipped.is_some() { [rhs, lhs] } else { [lhs, rhs] };
+    let (depth, width) = (graph.shape(q).last()?.clone(), graph.shape(v).last()?.clone());
     let mut operands = vec![
-        scores.conform(graph, q, &matrices(queries, depth)),
-        scores.conform(graph, k, &matrices(keys, depth)),
-        graph.reshape(v, &matrices(keys, width)),
+        scores.conform(graph, q, &matrices(queries, &depth)),
+        scores.conform(graph, k, &matrices(keys, &depth)),
+        graph.reshape(v, &matrices(keys, &width)),
     ];
     let form = scores.normal_form(graph, new, frame)?;
     operands.extend(form.bias.into_iter().chain(form.keep.map(|(keep, _)| keep)));
     let single = |number: f64| Scalar::float(DType::F32, number);
-    let scale = Some(form.scale * q_scale * k_scale).filter(|&scale| (scale as f32).is_normal())?;
+    let scale = Some(form.scale * lhs_scale * rhs_scale).filter(|&scale| (scale as f32).is_normal())?;
     let fill = form.keep.map(|(_, fill)| single(fill));
     let options = Attention { scale: single(scale), has_bias: form.bias.is_some(), fill, zero_nan };
-    Some(graph.add(Op::Attention(options), &operands, Type::new(DType::F32, matrices(queries, width))))
+    Some(graph.add(Op::Attention(options), &operands, Type::new(DType::F32, matrices(queries, &width))))
 }
 
 /// Repeats the right side of a product along the row axes that come before the last in `rows`, its left side or result.

@@ -1,13 +1,14 @@
 //! Matches what is done to a product on its way to a softmax, and brings it into the form that attention has.
 
-use onrush_ir::{Binary, DType, Dim, Graph, Op, Scalar, ScalarOp, Unary, Value};
+use onrush_ir::{Binary, DType, Dim, Graph, Op, Reducer, Scalar, ScalarOp, Unary, Value};
 
-use super::Matcher;
+use super::{Matcher, before_transposing};
 
 /// Bounds the search, which tries both operands of each sum.
 pub(super) const MOST_STEPS: usize = 10;
 
 pub(super) struct Scores {
+    /// `q . k^T`, or the transpose of `k . q^T`.
     pub product: Value,
     /// In the order in which they are applied.
     steps: Vec<Step>,
@@ -49,15 +50,20 @@ impl Matcher<'_> {
         if node.op == Op::Broadcast {
             return Some(Scores { is_repeated: true, ..self.scores(node.operands[0], fuel)? });
         }
-        if node.op == Op::Contract {
+        let product = &self.old[before_transposing(self.old, value).unwrap_or(value)];
+        if let (Op::Contract, &[lhs, rhs]) = (&product.op, &product.operands[..]) {
+            let has_one_row_axis = self.old.rank(lhs) == self.old.rank(rhs);
             // A constant is packed for a plain product. That is a layer with a softmax after it, and no attention.
-            let is_attention = node.ty.dtype == DType::F32 && self.old.as_constant(node.operands[1]).is_none();
-            return is_attention.then_some(Scores {
-                product: value,
-                steps: vec![],
-                is_reshaped: false,
-                is_repeated: false,
-            });
+            let is_attention = node.ty.dtype == DType::F32 && self.old.as_constant(rhs).is_none();
+            let scores = Scores { product: value, steps: vec![], is_reshaped: false, is_repeated: false };
+            return (is_attention && (node.op == Op::Contract || has_one_row_axis)).then_some(scores);
+        }
+        // A softmax does not see a shift by the greatest score, which some models make for safety.
+        if let (Op::Map(ScalarOp::Binary(Binary::Sub)), &[x, shift]) = (&node.op, &node.operands[..])
+            && fuel + 1 == MOST_STEPS
+            && self.is_over_rows(Reducer::Max, shift, x)
+        {
+            return self.scores(x, fuel);
         }
         let selects = |condition, drops, fill| Some(Step::Select { condition, drops, fill: self.number(fill)? });
         let readings = match (&node.op, &node.operands[..]) {

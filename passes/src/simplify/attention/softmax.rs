@@ -27,7 +27,7 @@ impl Matcher<'_> {
     }
 
     /// Whether each element of `value` is the reduction of its row of `of`.
-    fn is_over_rows(&mut self, reducer: Reducer, value: Value, of: Value) -> bool {
+    pub fn is_over_rows(&mut self, reducer: Reducer, value: Value, of: Value) -> bool {
         let Some(last) = self.old.rank(of).checked_sub(1) else { return false };
         let reduced = self.operands(&Op::Broadcast, value);
         let input = reduced.and_then(|[reduced]| self.operands(&Op::Reduce { reducer, axes: vec![last] }, reduced));

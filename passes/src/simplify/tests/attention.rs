@@ -1,4 +1,4 @@
-use onrush_ir::{Binary, DType, Graph, Op, Unary};
+use onrush_ir::{Binary, DType, Graph, Op, Reducer, Unary};
 
 use super::{ROUNDED, simplify};
 use crate::sketch::{Handle, Sketch, assert_equivalent, sketch, work};
@@ -96,6 +96,24 @@ fn a_mask_may_be_larger_than_the_scores() {
         [scores.softmax(2).dot(s.input(&[4, 5, 3]))]
     });
     recognised(graph, "scale 1.0, bias", ROUNDED);
+}
+
+#[test]
+fn either_product_may_be_transposed() {
+    let graph = sketch(|s| {
+        let scores = s.input(&[2, 5, 4]).dot(s.input(&[2, 4, 3]) * 0.5).transpose(&[0, 2, 1]) + s.input(&[5]);
+        [s.input(&[2, 6, 5]).dot(scores.softmax(2).transpose(&[0, 2, 1]))]
+    });
+    recognised(graph, "scale 0.5, bias", ROUNDED);
+}
+
+#[test]
+fn a_second_shift_by_the_greatest_score_is_dropped() {
+    let graph = sketch(|s| {
+        let [q, k, v, _] = operands(s);
+        [(q.dot(k) - q.dot(k).reduce(Reducer::Max, 3)).softmax(3).dot(v)]
+    });
+    recognised(graph, "scale 1.0", ROUNDED);
 }
 
 #[test]
