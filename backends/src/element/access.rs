@@ -33,10 +33,14 @@ impl<'b> Scope<'_, 'b> {
         let run = self.run_among(kernel.exprs.free_indices(id)).map(|(_, run)| run);
         let mask = both(inside, run.and_then(|run| run.active));
         // Where all lanes agree, a failed guard redirects the load, which is cheaper than masking it.
-        let contiguous = |first: Value<'b>, lanes: usize| match mask.lanes() {
-            1 => fetch(mask.select(buffer.at(first), b.zeros(buffer.dtype())), lanes, None),
-            _ if lanes > 1 => fetch(buffer.at(first), lanes, Some(mask)),
-            _ => inside.select(fetch(mask.any().select(buffer.at(first), b.zeros(buffer.dtype())), 1, None), 0),
+        let contiguous = |first: Value<'b>, lanes: usize| {
+            let redirected = |holds: Value<'b>| holds.select(buffer.at(first), b.zeros(buffer.dtype()));
+            match (inside.lanes(), lanes) {
+                (1, 1) => fetch(redirected(inside), 1, None),
+                (1, _) => fetch(redirected(inside), lanes, run.and_then(|run| run.active)),
+                (_, 1) => inside.select(fetch(redirected(mask.any()), 1, None), 0),
+                _ => fetch(buffer.at(first), lanes, Some(mask)),
+            }
         };
         match self.spread(&load.offset) {
             Spread::Same(offset) => contiguous(offset, 1),
