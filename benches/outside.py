@@ -137,12 +137,28 @@ def piper(folder: Path) -> Cases:
 
 
 def kokoro(folder: Path) -> Cases:
-    shutil.copyfile(hf_hub_download("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx"), folder / "model.onnx")
+    """The spectrum of the excitation becomes an input, with the value that it has in onnxruntime.
+
+    The vocoder takes its phase, which jumps by pi at the least change, so that even onnxruntime's optimiser gives the
+    whole model a different waveform.
+    """
+    model = onnx.load(hf_hub_download("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx"))
+    stft = next(node for node in model.graph.node if node.op_type == "STFT")
+    spectrum = onnx.helper.make_tensor_value_info(stft.output[0], onnx.TensorProto.FLOAT, [1, "frames", 11, 2])
+    model.graph.output.append(spectrum)
+    onnx.save(model, folder / "model.onnx")
     style = np.random.default_rng(0).normal(0, 0.1, (1, 256)).astype(np.float32)
-    return {
+    cases = {
         name: {"input_ids": np.pad(phonemes(n, 68), ((0, 0), (1, 1))), "style": style, "speed": np.ones(1, np.float32)}
         for name, n in (("bench", 20), ("short", 6))
     }
+    whole = zoo.session(folder)
+    for feed in cases.values():
+        feed[spectrum.name] = zoo.run(whole, feed)[spectrum.name]
+    model.graph.node.remove(stft)
+    model.graph.input.append(model.graph.output.pop())
+    onnx.save(model, folder / "model.onnx")
+    return cases
 
 
 # Exported here
