@@ -100,3 +100,8 @@ def test_dropout_drops_only_in_training():
     assert abs(mask.mean() - 0.8) < 0.01
     compare("Dropout", Fed(x, 0), f32(0.2), Fed(False), outputs=2)
     compare("Dropout", Fed(x, 0), ratio=0.3, version=7)
+
+
+def test_a_long_sum_down_columns_keeps_its_precision():
+    (y,) = run("ReduceMean", Fed(np.full((20_000, 16), 0.1, np.float32), 0), i64([0]))
+    np.testing.assert_allclose(y, 0.1, rtol=1e-5)

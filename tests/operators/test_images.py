@@ -117,6 +117,10 @@ def test_conv_with_few_filters(filters, channels):
     compare("Conv", x, w, floats(filters), pads=[1, 4, 0, 2], strides=[1, 2], dilations=[2, 1], atol=1e-4)
 
 
+def test_depthwise_conv_with_a_window_larger_than_the_image():
+    compare("Conv", Fed(floats(2, 40, 2, 9), 0, 2, 3), floats(40, 1, 5, 5), group=40, pads=[2] * 4, strides=[1, 2])
+
+
 def test_conv_transpose_in_one_and_three_dimensions():
     compare("ConvTranspose", Fed(floats(1, 8, 11), 2), floats(8, 4, 16), strides=[8], pads=[4, 4], version=10)
     compare("ConvTranspose", Fed(floats(1, 2, 3, 2, 4)), Fed(floats(2, 3, 3, 2, 1)), strides=[2, 2, 2])

@@ -1,5 +1,7 @@
 //! Reductions inside an expression.
 
+use std::ops::Range;
+
 use onrush_ir::kernel::{Expr, ExprId, Kernel, iterations};
 use onrush_ir::{Binary, Reducer, ScalarOp, Symbol};
 
@@ -8,6 +10,9 @@ use crate::mlir::Value;
 
 /// A window of up to 5x5 is written out, so that the addresses and guards of its taps leave the loop over channels.
 const MOST_UNROLLED: i64 = 25;
+
+/// The most floats that one lane adds up in a row.
+const TERMS_PER_BLOCK: i64 = 64;
 
 /// Independent accumulators that hide the latency of the combining instruction.
 const ACCUMULATORS: usize = 4;
@@ -43,11 +48,41 @@ impl<'b> Scope<'_, 'b> {
                     |start: &usize| iterations(&over[*start..]).known().is_some_and(|count| count <= MOST_UNROLLED);
                 let (looped, unrolled) = over.split_at((0..=over.len()).find(is_short).expect("no loops are few"));
                 let start = identity.splat(run.map_or(1, |(_, run)| run.lanes));
-                self.fold_nest(looped, &[start], &|scope, so_far| {
-                    vec![scope.unrolled(reducer, unrolled, body, so_far[0])]
-                })[0]
+                let is_rounded = reducer == Reducer::Sum && exprs.dtype(id).is_float();
+                let step = |scope: &Self, so_far| scope.unrolled(reducer, unrolled, body, so_far);
+                if is_rounded && !iterations(looped).at_most(TERMS_PER_BLOCK) {
+                    return self.sum_in_blocks(looped, start, &step);
+                }
+                self.fold_nest(looped, &[start], &|scope, so_far| vec![step(scope, so_far[0])])[0]
             }
         }
+    }
+
+    /// Gives each loop, and each block of a long one, a sum of its own, so that rounding errors do not pile up.
+    fn sum_in_blocks(
+        &self,
+        nest: &[Symbol],
+        zero: Value<'b>,
+        add: &dyn Fn(&Self, Value<'b>) -> Value<'b>,
+    ) -> Value<'b> {
+        let (b, index, inner) = (self.builder(), &nest[0], &nest[1..]);
+        let terms = |range: Range<Value<'b>>| {
+            b.fold(range, 1, &[zero], |at, sum| {
+                let scope = self.with(index, at);
+                vec![if inner.is_empty() {
+                    add(&scope, sum[0])
+                } else {
+                    sum[0] + scope.sum_in_blocks(inner, zero, add)
+                }]
+            })[0]
+        };
+        let end = self.extent(index);
+        if index.extent().at_most(TERMS_PER_BLOCK) {
+            return terms(b.int(0)..end);
+        }
+        b.fold(b.int(0)..end, TERMS_PER_BLOCK as usize, &[zero], |start, sum| {
+            vec![sum[0] + terms(start..(start + TERMS_PER_BLOCK).min(end))]
+        })[0]
     }
 
     fn unrolled(&self, reducer: Reducer, nest: &[Symbol], body: ExprId, so_far: Value<'b>) -> Value<'b> {
