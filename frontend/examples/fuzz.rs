@@ -99,8 +99,15 @@ fn follow<'a>(mut fields: &'a mut Vec<Field>, path: &[usize]) -> (&'a mut Vec<Fi
 type Donors = BTreeMap<Vec<u32>, Vec<Field>>;
 
 fn mutate(rng: &mut Rng, model: &mut Vec<Field>, donors: &Donors) {
-    let Some(path) = rng.choice(paths(model)) else { return };
-    let ((siblings, tags), position) = (follow(model, &path), path[path.len() - 1]);
+    // Most changes to a name only disconnect the graph, so the first few that are drawn are passed over.
+    let all = paths(model);
+    let mut is_name = |path: &[usize]| {
+        let field = &follow(model, path).0[path[path.len() - 1]];
+        field.tag < 4 && matches!(&field.value, Value::Bytes(_, text) if text.iter().all(u8::is_ascii_graphic))
+    };
+    let drawn: Vec<_> = (0..4).filter_map(|_| rng.choice(&all)).collect();
+    let Some(&path) = drawn.iter().find(|path| !is_name(path)).or(drawn.first()) else { return };
+    let ((siblings, tags), position) = (follow(model, path), path[path.len() - 1]);
     let number = if rng.bool() { rng.i64(-4..30) } else { EDGES[rng.usize(..EDGES.len())] };
     let (donor, other) = (donors.get(&tags).and_then(|all| rng.choice(all)).cloned(), rng.usize(..siblings.len()));
     match (rng.u8(..10), &mut siblings[position].value) {

@@ -195,9 +195,11 @@ def test_an_index_out_of_range_is_shown(node, shape):
 
     check(text, feed(5, [4, -5, 2]))
     session = onrush.InferenceSession(parse(text))
-    for size, index in [(5, 5), (5, -6), (5, 2**63 - 1), (5, -(2**63)), (0, 0)]:
+    for size, index in [(5, 5), (5, -6), (5, 2**63 - 1), (5, -(2**63))]:
         with pytest.raises(onrush.InvalidArgument, match=f"'pick': index {index} is out of range.* {size}$"):
             run(session, *feed(size, [0, index, 0]))
+    with pytest.raises(onrush.InvalidArgument, match=r"pick.*(empty tensor|size 0)"):
+        run(session, *feed(0, [0]))
 
 
 def test_overriding_an_initializer_may_change_shapes():

@@ -1,6 +1,6 @@
 //! Bounds on the elements of integer tensors, which spare an index its check at run time.
 
-use onrush_ir::{Binary, DType, Dim, Node, Op, Reducer, ScalarOp};
+use onrush_ir::{Binary, DType, Dim, Graph, Node, Op, Reducer, ScalarOp, Value};
 
 use super::evaluate::{Elements, is_tame};
 use super::scope::Scope;
@@ -53,7 +53,10 @@ fn derive(scope: &Scope, node: &Node, elements: Option<&Elements>) -> Option<Bou
         }
         Op::Iota => Bounds::between(0, &node.ty.shape[0] - 1),
         Op::Sort { .. } => Bounds::between(0, node.ty.shape.last()? - 1),
-        Op::Reshape | Op::Transpose { .. } | Op::Broadcast | Op::Slice { .. } | Op::Gather { .. } => operand(0),
+        Op::Slice { starts, .. } => {
+            scope.facts[sliced_part(&scope.graph, node, starts).unwrap_or(node.operands[0]).index()].bounds.clone()
+        }
+        Op::Reshape | Op::Transpose { .. } | Op::Broadcast | Op::Gather { .. } => operand(0),
         Op::Map(ScalarOp::Cast(_)) => operand(0),
         Op::Pad { .. } | Op::Concat { .. } => union(&mut (0..node.operands.len()).map(operand)),
         Op::Map(ScalarOp::Select) => union(&mut (1..3).map(operand)),
@@ -65,6 +68,25 @@ fn derive(scope: &Scope, node: &Node, elements: Option<&Elements>) -> Option<Bou
         Op::Map(ScalarOp::Binary(op)) => combine(*op, operand(0)?, operand(1)?),
         _ => None,
     }
+}
+
+/// The one part that a slice reads of a concatenation, transposed or not. That is how a list of positions is unzipped.
+fn sliced_part(graph: &Graph, slice: &Node, starts: &[Dim]) -> Option<Value> {
+    let source = &graph[slice.operands[0]];
+    let (joined, order) = match &source.op {
+        Op::Transpose { order } => (&graph[source.operands[0]], Some(order)),
+        _ => (source, None),
+    };
+    let Op::Concat { axis } = joined.op else { return None };
+    let along = order.map_or(Some(axis), |order| order.iter().position(|&from| from == axis))?;
+    let mut position = starts[along].known().filter(|_| slice.ty.shape[along] == 1)?;
+    for &part in &joined.operands {
+        position = position.saturating_sub(graph.shape(part)[axis].known()?);
+        if position < 0 {
+            return Some(part);
+        }
+    }
+    None
 }
 
 fn combine(op: Binary, a: Bounds, b: Bounds) -> Option<Bounds> {

@@ -4,6 +4,7 @@ use itertools::Itertools;
 use onrush_ir::graph::Coordinate;
 use onrush_ir::{DType, Dim, Reducer};
 
+use super::bounds::Bounds;
 use super::{Tensor, all, any, at_most, below, equal};
 
 /// Where a gather or a scatter gets the position along one axis of its data.
@@ -45,11 +46,24 @@ impl<'a> Tensor<'a> {
             let worst = worst.measure_within(i64::MIN, i64::MAX);
             check(&worst, all([equal(&worst, 0), any([below(0, size), equal(self.count(), 0)])]));
         }
-        let least = indices.inspect(|_, facts| Some(facts.bounds.as_ref()?.min.clone()));
+        indices.counted_from_start(size)
+    }
+
+    /// `I64` indices into an axis of `size`, with the negative ones counted from its end.
+    pub fn counted_from_start(self, size: &Dim) -> Tensor<'a> {
+        let least = self.inspect(|_, facts| Some(facts.bounds.as_ref()?.min.clone()));
         if least.is_some_and(|least| Dim::ZERO.at_most(least)) {
-            return indices;
+            self
+        } else {
+            self.lt(0).select(self + size, self).settled()
         }
-        indices.lt(0).select(indices + size, indices).settled()
+    }
+
+    /// Notes that each element is certainly in `0..size`, which spares it a check as an index.
+    pub fn known_below(self, size: &Dim) -> Tensor<'a> {
+        let bounds = Some(Bounds { min: Dim::ZERO, max: size - 1 });
+        self.builder.scopes.borrow_mut()[self.scope.index()].facts[self.value.index()].bounds = bounds;
+        self
     }
 
     /// Fails the run with a message unless every element of this `Bool` tensor is true.
@@ -161,7 +175,10 @@ impl<'a> Tensor<'a> {
         let ones = self.cast(DType::I64);
         let count = ones.reduce_all(Reducer::Sum).to_count(&length);
         let places = self.select(ones.scan(Reducer::Sum, 0) - 1, -1);
-        builder.zeros(DType::I64, &[count]).scatter(&[Index::At(places)], builder.range(length), None)
+        builder
+            .zeros(DType::I64, &[count])
+            .scatter(&[Index::At(places)], builder.range(&length), None)
+            .known_below(&length)
     }
 }
 

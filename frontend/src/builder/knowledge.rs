@@ -7,7 +7,7 @@
 
 use std::collections::HashMap;
 
-use onrush_ir::dim::{AtomKind, decide};
+use onrush_ir::dim::decide;
 use onrush_ir::{Condition, Dim, Fragment, Requirement, Symbol, SymbolKind};
 
 use super::require::simplified;
@@ -64,7 +64,7 @@ impl Knowledge {
 
     /// Notes that the graph cannot be built without knowing whether a condition holds, if that is about the inputs.
     pub fn ask(&mut self, condition: &Condition) -> bool {
-        let is_about_inputs = self.on_declared_symbols(&assumption(condition)).is_some();
+        let is_about_inputs = self.is_about_inputs(&assumption(condition));
         if is_about_inputs {
             self.question.get_or_insert(condition.clone());
         }
@@ -105,6 +105,10 @@ impl Knowledge {
             self.assumed.insert(normalized(&condition), true);
         }
         true
+    }
+
+    pub fn is_about_inputs(&self, requirement: &Requirement) -> bool {
+        self.on_declared_symbols(requirement).is_some()
     }
 
     /// The requirement without the bounds that were learned, or nothing if it mentions a variable.
@@ -149,36 +153,18 @@ impl Knowledge {
     }
 
     fn solve_non_negative(&mut self, slack: &Dim) -> bool {
-        let ([term], constant) = (slack.terms(), Dim::new(slack.constant_term())) else { return false };
-        let bound = constant.floor_div(term.coefficient.saturating_abs()).constant_term();
-        // The size after a strided window is a quotient, and a bound on it is a bound on the size before.
-        if let [atom] = &term.factors[..]
-            && let AtomKind::Div(numerator, divisor) = atom.kind()
-            && divisor.known().is_some_and(|divisor| divisor > 0)
-        {
-            let slack = if term.coefficient > 0 {
-                numerator + divisor * bound
-            } else {
-                divisor * bound + divisor - 1 - numerator
-            };
-            return self.solve_non_negative(&slack);
-        }
-        let Some(symbols) = term.factors.iter().map(|atom| atom.as_symbol()).collect::<Option<Vec<_>>>() else {
-            return false;
+        let symbols: Vec<&Symbol> = slack.symbols().collect();
+        let narrowed = match (&symbols[..], slack.terms()) {
+            ([symbol], _) => values_for_non_negative(slack, symbol).map(|symbol| vec![symbol]),
+            // A product is positive if each factor is.
+            (_, [product]) if (1..=product.coefficient).contains(&slack.constant_term().saturating_neg()) => {
+                let positive = |symbol: &Symbol| symbol.clone().within(symbol.min.max(1), symbol.max);
+                product.factors.iter().map(|atom| atom.as_symbol().map(positive)).collect()
+            }
+            _ => None,
         };
-        let (min, max) = match (&symbols[..], term.coefficient > 0) {
-            ([_], true) => (bound.saturating_neg(), i64::MAX),
-            ([_], false) => (0, bound),
-            (_, true) if bound == -1 => (1, i64::MAX),
-            _ => return false,
-        };
-        if symbols.iter().any(|symbol| min > symbol.max || max < symbol.min) {
-            return false;
-        }
-        for symbol in symbols {
-            self.replace(symbol, &symbol.clone().within(min.max(symbol.min), max.min(symbol.max)).into());
-        }
-        true
+        narrowed.iter().flatten().for_each(|symbol| self.replace(symbol, &symbol.into()));
+        narrowed.is_some()
     }
 
     fn replace(&mut self, symbol: &Symbol, value: &Dim) {
@@ -191,6 +177,24 @@ impl Knowledge {
         self.assumed = self.assumed.iter().map(|(condition, &holds)| (restated(condition), holds)).collect();
         self.is_stale = true;
     }
+}
+
+/// The only symbol of `slack` with just the values for which that is not negative, if they lie at one end of its range.
+fn values_for_non_negative(slack: &Dim, symbol: &Symbol) -> Option<Symbol> {
+    let over = |min: i64, max: i64| slack.substitute(|_| Some(symbol.clone().within(min, max).into())).range();
+    let holds_at = |value: i64| over(value, value).min >= 0;
+    let (is_rising, mut low, mut high) = (holds_at(symbol.max), symbol.min, symbol.max);
+    if holds_at(low) == is_rising {
+        return None;
+    }
+    while high - low > 1 {
+        let middle = low.midpoint(high);
+        *if holds_at(middle) == is_rising { &mut high } else { &mut low } = middle;
+    }
+    let (lower, upper) = ((symbol.min, low), (high, symbol.max));
+    let (kept, dropped) = if is_rising { (upper, lower) } else { (lower, upper) };
+    let is_exact = over(kept.0, kept.1).min >= 0 && over(dropped.0, dropped.1).max < 0;
+    is_exact.then(|| symbol.clone().within(kept.0, kept.1))
 }
 
 /// An assumption, with the error for when no other variant can take over.

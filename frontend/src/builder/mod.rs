@@ -34,7 +34,7 @@ pub use control::Round;
 pub use index::Index;
 pub use knowledge::Knowledge;
 use onrush_ir::{DType, Dim, Graph, Op, Scalar, Symbol, Type, Value, Weight};
-pub use require::{Piece, all, any, at_most, below, equal, fill_in, negated};
+pub use require::{all, any, at_most, below, equal, fill_in, negated};
 use scope::Scope;
 pub use scope::ScopeId;
 pub use tensor::Tensor;

@@ -5,6 +5,7 @@ use onrush_ir::{Condition, Dim, Fragment, Requirement, Symbol};
 
 use super::{Builder, ScopeId};
 use crate::error::{Plain, Result};
+use crate::limits::MAX_ELEMENTS;
 
 /// Checks a condition on sizes: now if it can be settled, and otherwise at each run. Each `{}` in the message stands
 /// for the next argument, which may be a dim or a shape whose value is known only then.
@@ -194,12 +195,24 @@ impl Builder {
 
     /// A size that came from the model, checked and with bounds that say so. `what` names it in the error.
     pub fn size(&self, size: &Dim, what: &str) -> Dim {
-        let limit = crate::limits::MAX_ELEMENTS;
         require!(self, at_most(0, size), "{} is {}, which is negative", what, size);
-        if size.symbols().all(|symbol| symbol.max <= limit) {
-            return size.max(0);
+        if size.symbols().all(|symbol| symbol.max <= MAX_ELEMENTS) {
+            size.max(0)
+        } else {
+            self.variable_for(size, what)
         }
-        require!(self, at_most(size, limit), "{} is {}, which exceeds the limit of {}", what, size, limit);
-        size.min(limit).max(0)
+    }
+
+    /// A variable that holds a size which is not negative.
+    pub(super) fn variable_for(&self, size: &Dim, what: &str) -> Dim {
+        require!(
+            self,
+            at_most(size, MAX_ELEMENTS),
+            "{} is {}, which exceeds the limit of {}",
+            what,
+            size,
+            MAX_ELEMENTS
+        );
+        self.dim(size).measure(0, size.range().max.clamp(1, MAX_ELEMENTS.into()) as i64)
     }
 }

@@ -37,10 +37,8 @@ pub(super) struct Scope {
     pub captured: Vec<Value>,
     /// What stands here for a value of the parent.
     pub imported: HashMap<Value, Value>,
-    /// The variables that hold the elements of a value.
-    pub measured: HashMap<Value, Vec<Dim>>,
-    /// The variables that stand for sizes with long formulas.
-    pub abbreviations: HashMap<Dim, Dim>,
+    /// The variable, with these bounds, that holds a value.
+    pub measured: HashMap<(Value, i64, i64), Dim>,
 }
 
 /// What is known of a value while compiling.

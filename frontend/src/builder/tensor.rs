@@ -124,16 +124,9 @@ impl<'a> Tensor<'a> {
             let shape = self.shape();
             unsupported!("an input of shape {shape:?} sets sizes, so its length must be short and known when compiling")
         })?;
-        let (builder, scope) = (self.builder, self.builder.current.get());
-        let value = builder.capture(self, scope);
-        if let Some(dims) = builder.scopes.borrow()[scope.index()].measured.get(&value) {
-            return Ok(dims.clone());
-        }
         let (min, max) = if dtype == DType::Bool { (0, 1) } else { (i64::MIN, i64::MAX) };
         let list = if dtype == DType::Bool { self } else { self.cast(DType::I64) }.flatten();
-        let dims: Vec<Dim> = (0..count as i64).map(|at| list.narrow(0, at, 1).measure_within(min, max)).collect();
-        builder.scopes.borrow_mut()[scope.index()].measured.insert(value, dims.clone());
-        Ok(dims)
+        Ok((0..count as i64).map(|at| list.narrow(0, at, 1).measure_within(min, max)).collect())
     }
 
     /// As [`Tensor::to_dims`], for a tensor of one element.
@@ -153,26 +146,25 @@ impl<'a> Tensor<'a> {
         if min == max { Dim::new(min) } else { self.measure(min, max) }
     }
 
-    fn measure(self, min: i64, max: i64) -> Dim {
-        let value = self.builder.capture(self, self.builder.current.get());
-        let variable = self.builder.variable().within(min, max);
-        self.builder.edit(self.builder.current.get(), |graph| graph.measure(variable, value))
+    pub(super) fn measure(self, min: i64, max: i64) -> Dim {
+        let (builder, scope) = (self.builder, self.builder.current.get());
+        let key = (builder.capture(self, scope), min, max);
+        if let Some(known) = builder.scopes.borrow()[scope.index()].measured.get(&key) {
+            return known.clone();
+        }
+        let variable = builder.variable().within(min, max);
+        let dim = builder.edit(scope, |graph| graph.measure(variable, key.0));
+        builder.scopes.borrow_mut()[scope.index()].measured.insert(key, dim.clone());
+        dim
     }
 
     /// The same tensor with a variable for each size whose formula has grown long.
     pub fn abbreviated(self) -> Tensor<'a> {
-        let (builder, scope) = (self.builder, self.builder.current.get().index());
-        let abbreviate = |size: Dim| {
-            if is_short(&size) {
-                return size;
-            }
-            let known = builder.scopes.borrow()[scope].abbreviations.get(&size).cloned();
-            let variable = known.unwrap_or_else(|| builder.dim(&size).measure(0, i64::MAX >> 1));
-            builder.scopes.borrow_mut()[scope].abbreviations.insert(size, variable.clone());
-            variable
-        };
-        let is_plain = self.inspect(|node, _| node.ty.shape.iter().all(is_short));
-        if is_plain { self } else { self.retyped(&self.shape().into_iter().map(abbreviate).collect::<Vec<_>>()) }
+        if self.inspect(|node, _| node.ty.shape.iter().all(is_short)) {
+            return self;
+        }
+        let short = |size: Dim| if is_short(&size) { size } else { self.builder.variable_for(&size, "a size") };
+        self.retyped(&self.shape().into_iter().map(short).collect::<Vec<_>>())
     }
 
     /// As `I64`, if this is a float tensor of sizes that this variant takes to be small enough for exact arithmetic.

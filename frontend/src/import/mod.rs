@@ -18,7 +18,7 @@ mod walk;
 use interface::Interface;
 pub use item::{Item, Layout, Packed, Sequence, Sizes};
 pub use node::{Node, Outputs, Subgraph};
-use onrush_ir::{Graph, Model, ModelInfo, Variant};
+use onrush_ir::{Graph, Model, ModelInfo, Op, Variant};
 use survey::Library;
 pub use survey::unsupported_operators;
 use walk::Names;
@@ -148,7 +148,12 @@ impl Build {
     fn into_variant(self, is_last: bool) -> Variant {
         let (assumed, required) = self.knowledge.premises();
         let (guards, checked) = if is_last { (&[][..], assumed) } else { (assumed, &[][..]) };
-        let mut checks = checked.iter().chain(required);
+        // What needs only the inputs' sizes is checked before any work, where it stands in the way of no fusion.
+        let early = self.graph.nodes().filter_map(|(_, node)| match &node.op {
+            Op::Require(requirement) if self.knowledge.is_about_inputs(requirement) => Some(requirement),
+            _ => None,
+        });
+        let mut checks = checked.iter().chain(required).chain(early);
         let graph = self.graph.rebuild(|graph, _, _| {
             checks.by_ref().for_each(|check| graph.require(check.clone()));
             None

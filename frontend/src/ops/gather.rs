@@ -122,7 +122,7 @@ fn one_hot(node: Node) -> Result<Tensor> {
     let axis = resolve_axis(node.get("axis", -1), indices.rank() + 1)?;
     let depth = builder.size(&depth.cast(DType::I64).to_dim()?, "the depth");
     let indices = indices.cast(DType::I64).unsqueeze(&[axis]);
-    let indices = if node.opset < 11 { indices } else { indices.lt(0).select(indices + &depth, indices) };
+    let indices = if node.opset < 11 { indices } else { indices.counted_from_start(&depth) };
     let values = values.flatten().expect_shape(&[Dim::new(2)], "its input 'values'");
     Ok(indices.eq(builder.range(depth).along(axis, indices.rank())).select(values.at(0, 1), values.at(0, 0)))
 }

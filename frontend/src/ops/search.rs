@@ -27,10 +27,10 @@ fn non_zero(node: Node) -> Result<Tensor> {
     }
     let mut rows = vec![];
     for size in x.shape()[1..].iter().rev() {
-        rows.push(rest % size);
+        rows.push((rest % size).known_below(size));
         rest = rest / size;
     }
-    rows.push(rest);
+    rows.push(rest.known_below(&x.size(0)));
     rows.reverse();
     Ok(builder.stack(&rows, 0))
 }

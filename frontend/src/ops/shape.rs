@@ -34,42 +34,47 @@ pub fn sizes(input: Tensor) -> Result<Vec<Dim>> {
 fn reshape(node: Node) -> Result<Tensor> {
     let (builder, [x, target]) = (node.builder(), node.inputs()?);
     let (own, asked) = (x.shape(), target.to_dims()?);
-    ensure!(asked.len() <= crate::limits::MAX_RANK * 2, "its target has {} axes", asked.len());
-    let may_infer = asked.iter().filter(|size| size.range().min < 0).count();
-    let is_exact = may_infer == 0 && target.known_dims().is_some() && asked.iter().product::<Dim>() == x.count();
+    builder.check_shape(&asked.iter().map(|size| size.max(0)).collect_vec())?;
+    let must = |holds| require!(builder, holds, "a tensor of shape {} cannot be reshaped to {}", own, asked);
+    let is_natural = |size: &Dim| size.range().min >= 0 || size.known().is_none() && builder.assume(at_most(1, size));
+    let is_exact = asked.iter().all(is_natural) && asked.iter().product::<Dim>() == x.count();
     let mut shape = asked.clone();
     for (size, copied) in shape.iter_mut().zip(&own).filter(|_| !node.get("allowzero", false)) {
-        let when_zero =
-            size.as_symbol().map_or(copied.clone(), |zero| copied.substitute(|x| (x == zero).then_some(Dim::ZERO)));
-        if when_zero == 0 || covers(copied, size) || !size.range().contains(0) {
+        if !size.range().contains(0) || is_zero_with(copied, size) {
             continue;
         }
         if is_exact && size.known().is_none() {
             // The input is empty whenever this size is 0, and copying a size then leaves too many elements.
-            let is_moot = any([at_most(1, &*size), equal(copied, 0)]);
-            require!(builder, is_moot, "a tensor of shape {} cannot be reshaped to {}", own, asked);
+            must(any([at_most(1, &*size), equal(copied, 0)]));
         } else if !builder.assume(at_most(1, &*size)) {
             *size = size.if_zero(copied, &*size);
         }
     }
-    if may_infer > 0 {
-        // 1 for the size that is to be inferred.
-        let flags = shape.iter().map(|size| (-size).min(1).max(0)).collect_vec();
-        let given = shape.iter().zip(&flags).map(|(size, flag)| flag.if_zero(size.max(0), 1)).collect_vec();
-        let is_sound = all(shape.iter().map(|size| at_most(-1, size)).chain([at_most(flags.iter().sum::<Dim>(), 1)]));
-        require!(builder, is_sound, "its target {} may have one -1 and no other negative size", asked);
-        builder.check_shape(&given)?;
-        let rest = quotient(&own, &given);
-        shape = given.iter().zip(&flags).map(|(size, flag)| flag.if_zero(size, &rest)).collect();
-        require!(
-            builder,
-            equal(shape.iter().product::<Dim>(), x.count()),
-            "a tensor of shape {} cannot be reshaped to {}",
-            own,
-            asked
-        );
+    if shape.iter().all(is_natural) {
+        return Ok(x.reshape(&shape));
     }
-    Ok(x.reshape(&shape.iter().map(|size| builder.size(size, "a size")).collect_vec()))
+    // 1 for the size that is to be inferred.
+    let flags = shape.iter().map(|size| if is_natural(size) { Dim::ZERO } else { (-size).min(1).max(0) }).collect_vec();
+    let is_sound = all(shape.iter().map(|size| at_most(-1, size)).chain([at_most(flags.iter().sum::<Dim>(), 1)]));
+    require!(builder, is_sound, "its target {} may have one -1 and no other negative size", asked);
+    let given = shape.iter().zip(&flags).map(|(size, flag)| flag.if_zero(size, 1)).collect_vec();
+    builder.check_shape(&given)?;
+    let rest = quotient(&own, &given);
+    let sizes = given.into_iter().zip(&flags).map(|(size, flag)| match flag.known() {
+        Some(0) => size,
+        Some(_) => rest.clone(),
+        None => builder.size(&flag.if_zero(size, &rest), "a size"),
+    });
+    let shape = sizes.collect_vec();
+    builder.check_shape(&shape)?;
+    must(equal(shape.iter().product::<Dim>(), x.count()));
+    Ok(x.reshape(&shape))
+}
+
+/// Whether one size is certain to be 0 when another is.
+fn is_zero_with(size: &Dim, other: &Dim) -> bool {
+    let zeroed = |zero| size.substitute(|symbol| (symbol == zero).then_some(Dim::ZERO));
+    size == other || covers(size, other) || other.as_symbol().map_or(size.clone(), zeroed) == 0
 }
 
 /// The product of some sizes over that of others. Those that both have cancel, even if they turn out to be 0.

@@ -113,6 +113,12 @@ enum Border {
     Wrap,
 }
 
+/// An amount of padding, made small enough that sums of such cannot overflow. One that this changes stays too large.
+fn bounded(amount: &Dim) -> Dim {
+    let is_from_sizes = amount.known().is_none() && amount.symbols().all(|symbol| symbol.max <= MAX_ELEMENTS);
+    if is_from_sizes { amount.clone() } else { amount.min(4 * MAX_ELEMENTS).max(-4 * MAX_ELEMENTS) }
+}
+
 fn pad(node: Node) -> Result<Tensor> {
     let (builder, x) = (node.builder(), node.input(0)?);
     let pads = list(node, 1, "pads")?.ok_or_else(|| invalid!("its pads are missing"))?;
@@ -120,15 +126,7 @@ fn pad(node: Node) -> Result<Tensor> {
     ensure!(pads.len() == 2 * axes.len(), "it has {} pads for {} axes", pads.len(), axes.len());
     let (mut before, mut after) = (vec![Dim::ZERO; x.rank()], vec![Dim::ZERO; x.rank()]);
     for (position, &axis) in axes.iter().enumerate() {
-        let bounded = |amount: &Dim| amount.min(2 * MAX_ELEMENTS).max(-2 * MAX_ELEMENTS);
-        let tamed = |amount: &Dim| {
-            if node.optional(1).is_some_and(|pads| pads.known_dims().is_none()) || amount.known().is_some() {
-                bounded(amount)
-            } else {
-                amount.clone()
-            }
-        };
-        (before[axis], after[axis]) = (tamed(&pads[position]), tamed(&pads[axes.len() + position]));
+        (before[axis], after[axis]) = (bounded(&pads[position]), bounded(&pads[axes.len() + position]));
     }
     let modes =
         [("constant", Border::Constant), ("edge", Border::Edge), ("reflect", Border::Reflect), ("wrap", Border::Wrap)];

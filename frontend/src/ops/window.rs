@@ -90,7 +90,7 @@ impl Window {
             );
             window.axes.push(WindowAxis { size: size.clone(), stride, dilation, before });
             window.after.push(after);
-            window.positions.push(positions);
+            window.positions.push(positions.max(0));
         }
         Ok(window)
     }
