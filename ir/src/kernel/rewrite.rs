@@ -1,10 +1,12 @@
 //! Changing the dims of a whole kernel.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
+
+use itertools::Itertools;
 
 use super::{Expr, ExprId, Exprs, Family, Kernel, Load, Lookup, Rhs};
 use crate::dim::{Atom, Substitution};
-use crate::{Dim, Symbol, SymbolKind};
+use crate::{DType, Dim, Scalar, ScalarOp, Symbol, SymbolKind};
 
 /// Everything in a family that a rewrite may change.
 pub(super) struct Parts<'a> {
@@ -43,10 +45,15 @@ impl Family {
 impl Kernel {
     /// Rewrites every position with `dim`, and replaces every index by the indices that `index` gives for it; by
     /// exactly one, unless it is in a nest. Dead expressions are dropped.
-    pub(super) fn rewritten(
+    pub(super) fn rewritten(&self, dim: impl FnMut(&Dim) -> Dim, index: impl FnMut(&Symbol) -> Vec<Symbol>) -> Kernel {
+        self.rebuilt(dim, index, |_, constant| Expr::Constant(constant))
+    }
+
+    fn rebuilt(
         &self,
         mut dim: impl FnMut(&Dim) -> Dim,
         mut index: impl FnMut(&Symbol) -> Vec<Symbol>,
+        mut constant: impl FnMut(&mut Exprs, Scalar) -> Expr,
     ) -> Kernel {
         let mut exprs = Exprs::default();
         exprs.next_index = self.exprs.next_index;
@@ -66,7 +73,8 @@ impl Kernel {
                     over: over.iter().flat_map(&mut index).collect(),
                     body: new[body],
                 },
-                same @ (Expr::Constant(_) | Expr::Result) => same.clone(),
+                Expr::Constant(value) => constant(&mut exprs, *value),
+                Expr::Result => Expr::Result,
             };
             let value = exprs.add(expr, self.exprs.dtype(id));
             new.insert(id, value);
@@ -106,9 +114,29 @@ impl Kernel {
         self.exprs.iter().flat_map(|(_, expr)| expr.dims()).chain([&self.store.offset])
     }
 
+    /// Passes some of the `F32` and `I32` constants as further arguments, whose values it appends. `is_passed` gets the
+    /// position of each such constant among them.
+    pub fn with_constants_passed(&self, arguments: &mut Vec<Dim>, is_passed: impl Fn(usize, Scalar) -> bool) -> Kernel {
+        let mut positions = 0..;
+        self.rebuilt(
+            Dim::clone,
+            |index| vec![index.clone()],
+            |exprs, value| {
+                let may_pass = matches!(value.dtype(), DType::F32 | DType::I32);
+                if !may_pass || !positions.next().is_some_and(|position| is_passed(position, value)) {
+                    return Expr::Constant(value);
+                }
+                arguments.push(Dim::new(value.bits() as i64));
+                let wide = exprs.position(&Symbol::argument(arguments.len() as u32 - 1).into());
+                Expr::Apply(ScalarOp::Bitcast(value.dtype()), vec![exprs.apply(ScalarOp::Cast(DType::U32), &[wide])])
+            },
+        )
+    }
+
     /// The kernel in terms of [`Symbol::argument`]s rather than the model's dims, and the value of each argument.
     ///
-    /// Layers that differ only in their weights and in the names of their sizes come out equal.
+    /// Layers that differ only in their weights and in the names of their sizes come out equal, and so do kernels that
+    /// differ only in where in a buffer they start, like the steps of an unrolled loop.
     pub fn with_arguments(&self) -> (Kernel, Vec<Dim>) {
         let mut arguments: Vec<Dim> = vec![];
         let mut argument = |atom: &Atom| {
@@ -133,6 +161,28 @@ impl Kernel {
             _ => (!atom.has_index()).then(|| argument(atom)),
         });
         let kernel = self.rewritten(|dim| substitution.apply(dim), |index| vec![indices[&index.id()].clone()]);
+
+        let loads =
+            kernel.exprs.iter().filter_map(|(_, expr)| if let Expr::Load(load) = expr { Some(load) } else { None });
+        let only_loads = loads
+            .into_group_map_by(|load| load.source)
+            .into_values()
+            .filter_map(|loads| loads.into_iter().exactly_one().ok());
+        let mut offsets: HashSet<&Dim> =
+            only_loads.filter(|load| load.guards.is_empty()).map(|load| &load.offset).collect();
+        offsets.insert(&kernel.store.offset);
+        let mut moved: HashMap<Dim, Dim> = HashMap::new();
+        let with_start = |dim: &Dim| {
+            if dim.constant_term() == 0 || !offsets.contains(dim) {
+                return dim.clone();
+            }
+            let with_argument = || {
+                arguments.push(dim.constant_term().into());
+                dim - dim.constant_term() + Symbol::argument(arguments.len() as u32 - 1)
+            };
+            moved.entry(dim.clone()).or_insert_with(with_argument).clone()
+        };
+        let kernel = kernel.rewritten(with_start, |index| vec![index.clone()]);
         (kernel, arguments)
     }
 }

@@ -166,7 +166,7 @@ impl<'k, 'r, 'a, 'b> Body<'k, 'r, 'a, 'b> {
             buffers.values().enumerate().map(read).sum::<Dim>() + kernel.results() * kernel.written().size() as i64;
         let flops = kernel.flops();
 
-        let (kernel, arguments) = kernel.with_arguments();
+        let (kernel, arguments) = plan.shared.generalized(&kernel);
         let entry = plan.shared.kernels.entry(kernel);
         let id = KernelId(entry.index() as u32);
         let launch = entry.or_insert_with_key(|kernel| (plan.shared.schedule)(kernel));

@@ -39,7 +39,13 @@ pub struct Lowered {
 /// Fuses and lowers every variant of every entry. `schedule` tells how the back end wants a kernel to be called. Each
 /// buffer gets a slot of its own.
 pub fn lower(program: &Program, settings: &Settings, schedule: &dyn Fn(&Kernel) -> Launch) -> Lowered {
-    let mut shared = Shared { settings, schedule, kernels: IndexMap::new(), weights: IndexSet::new() };
+    let mut shared = Shared {
+        settings,
+        schedule,
+        kernels: IndexMap::new(),
+        weights: IndexSet::new(),
+        first_constants: Default::default(),
+    };
     let entries = program.entries.iter().map(|(name, model)| {
         lower_entry(name, model, if *name == MAIN_ENTRY { &[] } else { &program.states }, &mut shared)
     });

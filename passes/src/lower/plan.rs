@@ -6,7 +6,7 @@ use indexmap::{IndexMap, IndexSet};
 use onrush_ir::artifact::{self, Buffer, BufferId, DimExpr, DimId, Place, Plan, SlotId, VariableId, WeightId};
 use onrush_ir::dim::{Atom, AtomKind};
 use onrush_ir::kernel::{Kernel, Launch};
-use onrush_ir::{Condition, DType, Dim, Symbol, SymbolKind, Weight};
+use onrush_ir::{Condition, DType, Dim, Scalar, Symbol, SymbolKind, Weight};
 
 use crate::Settings;
 
@@ -17,9 +17,23 @@ pub(super) struct Shared<'a> {
     /// Both in the order of first use.
     pub kernels: IndexMap<Kernel, Launch>,
     pub weights: IndexSet<Weight>,
+    /// For each kernel with all its constants passed, the constants of the first that was like it.
+    pub first_constants: HashMap<Kernel, Vec<Dim>>,
 }
 
 impl Shared<'_> {
+    /// The form of a kernel that the most others can share, and its arguments. A constant becomes an argument once it
+    /// has been seen to differ, as the scales of a quantised model do from layer to layer.
+    pub fn generalized(&mut self, kernel: &Kernel) -> (Kernel, Vec<Dim>) {
+        let (kernel, mut arguments) = kernel.with_arguments();
+        let mut all = arguments.clone();
+        let outline = kernel.with_constants_passed(&mut all, |_, _| true);
+        let first = self.first_constants.entry(outline).or_insert_with(|| all.split_off(arguments.len()));
+        let differs =
+            |position: usize, value: Scalar| first.get(position).is_none_or(|first| *first != value.bits() as i64);
+        (kernel.with_constants_passed(&mut arguments, differs), arguments)
+    }
+
     pub fn weight(&mut self, weight: &Weight) -> WeightId {
         WeightId(self.weights.insert_full(weight.clone()).0 as u32)
     }

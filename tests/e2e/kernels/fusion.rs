@@ -130,6 +130,25 @@ fn layers_share_their_kernels() {
 }
 
 #[test]
+fn kernels_that_differ_in_a_constant_or_a_start_are_shared() {
+    let mut case = Case::new(42);
+    let x = case.input(DType::F32, &[sizes()[0].clone(), 1.into(), 160.into()]);
+    let step = |step: i64| {
+        let part = case.graph.narrow(x, 2, 8 * step, 8);
+        let (projected, bound) =
+            (linear(&mut case, part, 5), case.graph.constant(Scalar::float(DType::F32, step as f64 / 30.0)));
+        case.graph.binary(Binary::Max, projected, bound)
+    };
+    let pieces: Vec<Value> = (0..20).map(step).collect();
+    let y = case.graph.concat(&pieces, 2);
+    assert!(
+        pipeline::lower(&pipeline::optimize(case.model(&[y]), &case.options).unwrap().0, &case.options).kernels.len()
+            <= 3
+    );
+    case.check("product", &[y], [7, 1, 1]);
+}
+
+#[test]
 fn products_write_straight_into_a_concatenation() {
     let mut case = Case::new(41);
     let [a, b, _] = sizes();
