@@ -100,8 +100,15 @@ pub fn covers(whole: &Dim, part: &Dim) -> bool {
 }
 
 impl<'a> Tensor<'a> {
+    fn has_shape(self, shape: &[Dim]) -> bool {
+        self.inspect(|node, _| node.ty.shape == shape)
+    }
+
     /// The same tensor with sizes that are equal to its own at run time, though not as formulas.
     pub(super) fn retyped(self, shape: &[Dim]) -> Tensor<'a> {
+        if self.has_shape(shape) {
+            return self;
+        }
         self.slice(&vec![Dim::ZERO; shape.len()], &vec![Dim::ONE; shape.len()], shape)
     }
 
@@ -118,6 +125,9 @@ impl<'a> Tensor<'a> {
     }
 
     pub fn reshape(self, shape: &[Dim]) -> Tensor<'a> {
+        if self.has_shape(shape) {
+            return self;
+        }
         if let Err(error) = super::check_limits(shape) {
             self.builder.fail(error);
             return self.builder.stand_in(self.dtype(), &vec![Dim::ONE; shape.len()]);

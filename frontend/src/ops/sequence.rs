@@ -9,6 +9,9 @@ use super::slice::{by_sign, split_into};
 use crate::import::{Item, Packed, Sequence, Sizes};
 use crate::limits::MAX_LIST;
 
+/// The longest list for which something is built once for each entry.
+const MAX_UNROLLED: i64 = 64;
+
 operators! {
     "ConcatFromSequence" => concat_from_sequence,
     "Optional" => optional,
@@ -145,7 +148,7 @@ fn map<'a>(node: Node<'a>) -> Result<Vec<Item<'a>>> {
         appended.collect()
     };
     let empty = body.declared_output_types()?.into_iter().map(|dtype| Item::Sequence(Sequence::List(dtype, vec![])));
-    match length.known().filter(|&length| length <= MAX_LIST as i64) {
+    match length.known().filter(|&length| length <= MAX_UNROLLED) {
         Some(length) => (0..length).try_fold(empty.collect(), |results, position| step(&position.into(), results)),
         None => repeat_items(builder, (Some(&length), &Dim::ONE), &empty.collect_vec(), 0, |position, results| {
             Ok((Dim::ONE, step(position, results)?))
@@ -204,7 +207,8 @@ fn split_to_sequence(node: Node) -> Result<Sequence> {
     let (size, mut sizes) = (x.size(axis), Sizes::of(&x.shape()));
     let (lengths, known) = match split.filter(|split| split.rank() > 0) {
         Some(lengths) => {
-            let is_short = lengths.count().known().is_some_and(|count| count <= 64) || lengths.known_dims().is_some();
+            let is_short =
+                lengths.count().known().is_some_and(|count| count <= MAX_UNROLLED) || lengths.known_dims().is_some();
             (lengths.flatten().cast(DType::I64), is_short.then(|| lengths.to_dims()).transpose()?)
         }
         None => {

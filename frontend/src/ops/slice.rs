@@ -144,7 +144,7 @@ fn pad(node: Node) -> Result<Tensor> {
     let mut y = x.pad(&crop(&before), &crop(&after), Scalar::zero(x.dtype()));
     for axis in (0..x.rank()).filter(|&axis| before[axis].range().max > 0 || after[axis].range().max > 0) {
         let (size, before) = (y.size(axis), before[axis].max(0));
-        let at = builder.range(&before + &size + after[axis].max(0)) - &before;
+        let at = builder.range(builder.size(&(&before + &size + after[axis].max(0)), "a padded size")) - &before;
         let period = (&size * 2 - 2).max(1);
         let is_narrow = builder.proves(&all([below(&before, &size), below(&after[axis], &size)]));
         let folded = if is_narrow { at.abs() } else { at.abs() % &period };

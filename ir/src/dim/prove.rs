@@ -5,6 +5,8 @@ use crate::Condition;
 
 /// How many atoms one proof may replace by their bounds, in all of its branches together.
 const FUEL: u32 = 24;
+/// Each step of a proof takes time for every term, and a longer polynomial would run out of fuel anyway.
+const MAX_TERMS: usize = 32;
 
 impl Dim {
     /// Whether `self <= other` at every run.
@@ -23,7 +25,7 @@ impl Dim {
     /// Replaces one atom after another by whatever bounds it on the unfavourable side.
     fn non_negative(&self, fuel: &mut u32) -> bool {
         let range = self.range();
-        if range.min >= 0 || range.max < 0 || *fuel == 0 || self.is_saturated() {
+        if range.min >= 0 || range.max < 0 || *fuel == 0 || self.terms().len() > MAX_TERMS || self.is_saturated() {
             return range.min >= 0;
         }
         *fuel -= 1;
