@@ -147,12 +147,15 @@ mod tests {
         let _restore = DefaultFloatMode::enter();
         control::set(FLUSH_TO_ZERO);
         let (both, mode) = (std::sync::Barrier::new(2), std::sync::OnceLock::new());
-        crate::Threads::new(2).run(crate::threads::Work { tiles: 2, flops: u64::MAX, bytes: 0 }, &|thread, _| {
-            both.wait();
-            if thread == 1 {
-                mode.set(control::get()).ok();
-            }
-        });
+        crate::Threads::on_cores(2, 2).run(
+            crate::threads::Work { tiles: 2, flops: u64::MAX, bytes: 0 },
+            &|thread, _| {
+                both.wait();
+                if thread == 1 {
+                    mode.set(control::get()).ok();
+                }
+            },
+        );
         assert_eq!(mode.get().map(|mode| mode & FLUSH_TO_ZERO), Some(control::DEFAULT));
     }
 

@@ -117,8 +117,9 @@ impl Board {
         self.unfinished.0.load(Acquire) == 0
     }
 
-    /// Works through the thread's own tiles, then through any that others have left.
-    pub fn work(&self, thread: usize) {
+    /// Works through the thread's own tiles, then through any that others have left. Returns whether that
+    /// finished the job.
+    pub fn work(&self, thread: usize) -> bool {
         for owner in (thread..self.homes.len()).chain(0..thread) {
             let mut done = 0;
             while let Some(units) = self.homes[owner].0.claim(owner == thread) {
@@ -132,8 +133,9 @@ impl Board {
                 task(thread, units.start * job.unit..job.tiles.min(units.end * job.unit));
             }
             if done > 0 && self.unfinished.0.fetch_sub(done, Release) == done {
-                return;
+                return true;
             }
         }
+        false
     }
 }

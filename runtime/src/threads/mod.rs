@@ -37,6 +37,8 @@ pub struct Threads(Arc<Pool>);
 
 struct Pool {
     count: usize,
+    /// How many of them take part in the work.
+    active: usize,
     workers: Mutex<Option<Workers>>,
 }
 
@@ -45,9 +47,15 @@ impl Threads {
     pub const MAX: usize = 1024;
 
     /// A pool of `count` threads. With 0, one for each core that affinity and container limits let the process use.
+    ///
+    /// No more threads start than the caller's affinity has cores, since the others could only get in their way.
     pub fn new(count: usize) -> Self {
         let count = if count > 0 { count } else { std::thread::available_parallelism().map_or(1, usize::from) };
-        Self(Arc::new(Pool { count: count.min(Self::MAX), workers: Mutex::new(None) }))
+        Self::on_cores(count.min(Self::MAX), cores_in_affinity())
+    }
+
+    pub(crate) fn on_cores(count: usize, cores: usize) -> Self {
+        Self(Arc::new(Pool { count, active: count.min(cores), workers: Mutex::new(None) }))
     }
 
     pub fn count(&self) -> usize {
@@ -59,17 +67,30 @@ impl Threads {
     pub(crate) fn run(&self, work: Work, task: &Task) {
         let nanoseconds = (work.flops / FLOPS_PER_NANOSECOND).max(work.bytes / BYTES_PER_NANOSECOND);
         let shares = work.tiles.min((nanoseconds / MIN_SHARE_NANOSECONDS) as usize);
-        let participants = shares.min(self.count());
+        let participants = shares.min(self.0.active);
         if participants > 1
             && let Ok(mut workers) = self.0.workers.try_lock()
         {
             workers.take_if(|workers| workers.are_lost());
-            let workers = workers.get_or_insert_with(|| Workers::start(self.count()));
+            let workers = workers.get_or_insert_with(|| Workers::start(self.0.active));
             workers.run(work.tiles, work.tiles / shares, participants, task);
         } else if work.tiles > 0 {
             task(0, 0..work.tiles);
         }
     }
+}
+
+/// Unlike `available_parallelism`, this ignores a container's quota, which a short run may exceed to good effect.
+fn cores_in_affinity() -> usize {
+    #[cfg(target_os = "linux")]
+    // SAFETY: a set of zeros is valid, and the call is told its size.
+    unsafe {
+        let mut set = std::mem::zeroed();
+        if libc::sched_getaffinity(0, size_of::<libc::cpu_set_t>(), &mut set) == 0 {
+            return libc::CPU_COUNT(&set) as usize;
+        }
+    }
+    Threads::MAX
 }
 
 impl Default for Threads {

@@ -4,6 +4,11 @@ use std::time::{Duration, Instant};
 
 use super::*;
 
+/// All its threads take part, however few cores there are.
+fn pool(count: usize) -> Threads {
+    Threads::on_cores(count, count)
+}
+
 fn heavy(tiles: usize) -> Work {
     Work { tiles, flops: u64::MAX, bytes: 0 }
 }
@@ -40,7 +45,7 @@ fn runs_in_parallel(threads: &Threads) -> bool {
 fn every_tile_runs_once() {
     let mut random = fastrand::Rng::with_seed(1);
     for count in [1, 2, 3, 8] {
-        let threads = Threads::new(count);
+        let threads = pool(count);
         for _ in 0..500 {
             let work = Work { tiles: random.usize(0..200), flops: 1 << random.u32(10..30), bytes: 0 };
             assert_covers(calls(&threads, work), work.tiles);
@@ -51,7 +56,7 @@ fn every_tile_runs_once() {
 
 #[test]
 fn small_work_stays_on_the_caller_and_starts_no_thread() {
-    let threads = Threads::new(4);
+    let threads = pool(4);
     assert_eq!(calls(&threads, Work { tiles: 64, flops: 4096, bytes: 4096 }), [(0, 0..64)]);
     assert!(threads.0.workers.lock().unwrap().is_none());
 }
@@ -69,16 +74,37 @@ fn a_thread_walks_its_home_upwards_in_shrinking_chunks_and_steals_from_the_back(
 }
 
 #[test]
+fn no_more_threads_take_part_than_there_are_cores() {
+    let threads = Threads::on_cores(8, 2);
+    let calls: Vec<_> = (0..200).flat_map(|_| calls(&threads, heavy(64))).collect();
+    assert!(calls.iter().all(|(thread, _)| *thread < 2) && runs_in_parallel(&threads));
+    assert!((1..Threads::MAX).contains(&Threads::new(Threads::MAX).0.active));
+}
+
+#[test]
 fn sleeping_workers_wake() {
-    let threads = Threads::new(2);
+    let threads = pool(2);
     assert!(runs_in_parallel(&threads));
     std::thread::sleep(Duration::from_millis(30));
     assert!(runs_in_parallel(&threads));
 }
 
 #[test]
+fn a_caller_that_fell_asleep_is_woken_by_the_last_tile() {
+    let (threads, both, done) = (pool(2), std::sync::Barrier::new(2), AtomicUsize::new(0));
+    for round in 1..=3 {
+        threads.run(heavy(2), &|thread, _| {
+            both.wait();
+            std::thread::sleep(Duration::from_millis(20 * thread as u64));
+            done.fetch_add(1, Relaxed);
+        });
+        assert_eq!(done.load(Relaxed), 2 * round);
+    }
+}
+
+#[test]
 fn callers_share_a_pool_and_never_an_index() {
-    let threads = Threads::new(3);
+    let threads = pool(3);
     std::thread::scope(|scope| {
         for _ in 0..4 {
             scope.spawn(|| {

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
-use std::sync::{Arc, Once};
+use std::sync::{Arc, Condvar, Mutex, Once, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
@@ -10,12 +10,16 @@ use super::Task;
 use super::board::Board;
 use crate::cpu::DefaultFloatMode;
 
-/// How long a waiting thread keeps its core to itself. Most waits between two kernels are shorter.
+/// How long a worker with no tiles keeps its core to itself. Most waits between two kernels are shorter.
 const SPIN: Duration = Duration::from_micros(20);
 
 /// How long it then keeps looking while it offers the core to others. Waking a sleeper takes tens of microseconds, so
 /// this bridges the serial parts of a run and the gap between runs that follow each other.
 const LINGER: Duration = Duration::from_millis(1);
+
+/// How long the caller spins for the last tiles of a job. It never yields, because a busy machine would keep the core
+/// for a whole time slice. It sleeps instead, which frees the core for a worker that was descheduled with a claim.
+const PATIENCE: Duration = Duration::from_micros(500);
 
 /// How many forks lie between the first process and this one.
 static FORKS: AtomicUsize = AtomicUsize::new(0);
@@ -23,6 +27,8 @@ static FORKS: AtomicUsize = AtomicUsize::new(0);
 struct Shared {
     board: Board,
     stop: AtomicBool,
+    caller_sleeps: Mutex<bool>,
+    finished: Condvar,
 }
 
 /// The threads with indexes from 1 up. The caller is thread 0.
@@ -36,7 +42,12 @@ impl Workers {
     /// Starts `count - 1` threads, or as many as the system allows.
     pub fn start(count: usize) -> Self {
         count_forks();
-        let shared = Arc::new(Shared { board: Board::new(count), stop: AtomicBool::new(false) });
+        let shared = Arc::new(Shared {
+            board: Board::new(count),
+            stop: AtomicBool::new(false),
+            caller_sleeps: Mutex::new(false),
+            finished: Condvar::new(),
+        });
         let handles = (1..count).map_while(|index| {
             let shared = shared.clone();
             thread::Builder::new().name(format!("onrush-{index}")).spawn(move || serve(&shared, index)).ok()
@@ -58,8 +69,13 @@ impl Workers {
             // This is a system call only for a thread that is asleep.
             helper.thread().unpark();
         }
-        board.work(0);
-        wait_until(|| board.is_finished(), || thread::sleep(LINGER / 10));
+        if board.work(0) || poll(PATIENCE, || board.is_finished(), || ()) {
+            return;
+        }
+        let mut sleeps = self.shared.caller_sleeps.lock().unwrap_or_else(PoisonError::into_inner);
+        *sleeps = true;
+        let sleeps = self.shared.finished.wait_while(sleeps, |_| !board.is_finished());
+        *sleeps.unwrap_or_else(PoisonError::into_inner) = false;
     }
 }
 
@@ -78,27 +94,33 @@ impl Drop for Workers {
 
 fn serve(shared: &Shared, index: usize) {
     let _mode = DefaultFloatMode::enter();
+    let is_needed = || shared.board.has_tiles_for(index) || shared.stop.load(Relaxed);
     while !shared.stop.load(Relaxed) {
-        shared.board.work(index);
-        wait_until(|| shared.board.has_tiles_for(index) || shared.stop.load(Relaxed), thread::park);
+        if shared.board.work(index) && *shared.caller_sleeps.lock().unwrap_or_else(PoisonError::into_inner) {
+            shared.finished.notify_one();
+        }
+        if !poll(SPIN, is_needed, || ()) && !poll(LINGER, is_needed, thread::yield_now) {
+            while !is_needed() {
+                thread::park();
+            }
+        }
     }
 }
 
-/// Spins, then yields, then calls `sleep` between looks.
-fn wait_until(ready: impl Fn() -> bool, sleep: impl Fn()) {
+/// Spins until `ready`, with a call of `pause` now and then. Returns false if the time runs out first.
+fn poll(limit: Duration, ready: impl Fn() -> bool, pause: impl Fn()) -> bool {
     let mut start = None;
     loop {
         for _ in 0..32 {
             if ready() {
-                return;
+                return true;
             }
             std::hint::spin_loop();
         }
-        match start.get_or_insert_with(Instant::now).elapsed() {
-            waited if waited < SPIN => {}
-            waited if waited < LINGER => thread::yield_now(),
-            _ => sleep(),
+        if start.get_or_insert_with(Instant::now).elapsed() > limit {
+            return false;
         }
+        pause();
     }
 }
 
