@@ -188,6 +188,23 @@ mod tests {
     }
 
     #[test]
+    fn a_block_that_grows_by_small_steps_seldom_moves_and_keeps_its_bytes() {
+        let (mut block, mut moves) = (Block::default(), 0);
+        for len in 1..=100_000 {
+            let before = block.as_ptr();
+            block.grow(len).unwrap();
+            moves += usize::from(block.as_ptr() != before);
+            // SAFETY: the block is now this long.
+            unsafe { block.as_ptr().add(len - 1).write(len as u8) };
+        }
+        block.grow(5).unwrap();
+        // SAFETY: every byte has been written.
+        let bytes = unsafe { std::slice::from_raw_parts(block.as_ptr(), block.len()) };
+        assert!(bytes.iter().copied().eq((1..=100_000).map(|len| len as u8)));
+        assert!(moves <= 12, "{moves}");
+    }
+
+    #[test]
     fn an_absurd_size_is_an_error() {
         for len in [1 << 60, i64::MAX as usize, usize::MAX] {
             assert!(matches!(Block::new(len), Err(Error::OutOfMemory { bytes }) if bytes == len));

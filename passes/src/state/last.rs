@@ -79,3 +79,33 @@ fn operand_demands(graph: &Graph, value: Value, axis: usize) -> Option<Vec<Deman
         _ => return None,
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use onrush_ir::Reducer;
+    use onrush_ir::interpret::run_graph;
+
+    use super::*;
+    use crate::sketch::{random, sketch};
+
+    #[test]
+    fn only_what_nothing_else_needs_is_cut_to_the_last_position() {
+        let whole = sketch(|s| {
+            let product = |graph: &mut Graph, a, [b]: [Value; 1]| graph.contract(a, b);
+            let shared = s.input(&[2, 5, 4]).with([s.weight(&[4, 6])], product);
+            let mixed = shared.with([], |graph, x, []| graph.scan(Reducer::Sum, x, 1)) + shared;
+            let turned = mixed.reshape(&[2, 5, 3, 2]).transpose(&[0, 1, 3, 2]).reshape(&[2, 5, 6]);
+            let mean = turned.with([], |graph, x, []| graph.reduce(Reducer::Sum, x, &[2]));
+            [((turned - mean) * s.weight(&[6])).with([s.weight(&[6, 7])], product), shared]
+        });
+        let cut = only_last(&whole, 0, 1);
+        cut.verify().unwrap();
+        let products = cut.nodes().filter(|(_, node)| node.op == Op::Contract).map(|(_, node)| node.ty.to_string());
+        assert_eq!(products.collect::<Vec<_>>(), ["float32[2, 5, 6]", "float32[2, 1, 7]"]);
+
+        let mut sliced = whole.clone();
+        sliced.outputs[0] = sliced.narrow(whole.outputs[0], 1, 4, 1);
+        let inputs = [random(&mut fastrand::Rng::with_seed(0), onrush_ir::DType::F32, &[2, 5, 4], false)];
+        assert_eq!(run_graph(&cut, &inputs).unwrap(), run_graph(&sliced, &inputs).unwrap());
+    }
+}

@@ -18,7 +18,16 @@ pub struct Description<'a> {
     targets: Vec<Target<'a>>,
     inputs: Vec<PortDescription>,
     outputs: Vec<PortDescription>,
+    states: Vec<State<'a>>,
+    attachments: &'a [String],
     plans: Vec<PlanDescription<'a>>,
+}
+
+#[derive(Serialize)]
+struct State<'a> {
+    input: &'a str,
+    output: &'a str,
+    in_place: bool,
 }
 
 #[derive(Serialize)]
@@ -55,6 +64,13 @@ impl<'a> Description<'a> {
             code_bytes: artifact.code(index).len() as u64,
         });
         let main = || manifest.entries.iter().filter(|entry| entry.name == MAIN_ENTRY);
+        let states = main().flat_map(|entry| {
+            manifest.states.iter().map(|state| State {
+                input: &entry.inputs[state.input as usize].name,
+                output: &entry.outputs[state.output as usize].name,
+                in_place: state.appends.is_some(),
+            })
+        });
         Self {
             kind: "artifact",
             compiler: &manifest.compiler,
@@ -64,6 +80,8 @@ impl<'a> Description<'a> {
             targets: targets.collect(),
             inputs: main().flat_map(|entry| &entry.inputs).map(describe).collect(),
             outputs: main().flat_map(|entry| &entry.outputs).map(describe).collect(),
+            states: states.collect(),
+            attachments: &manifest.attachments,
             plans: main().flat_map(|entry| &entry.plans).map(|plan| PlanDescription::of(plan, manifest)).collect(),
         }
     }
@@ -124,6 +142,15 @@ impl fmt::Display for Description<'_> {
         }
         write_ports(f, "inputs", &self.inputs)?;
         write_ports(f, "outputs", &self.outputs)?;
+        if !self.states.is_empty() {
+            let how = |state: &State| if state.in_place { "grows in place" } else { "replaced by each step" };
+            let rows =
+                self.states.iter().map(|it| [it.input.to_owned(), format!("from {}", it.output), how(it).into()]);
+            write!(f, "\nstates\n{}", table(b"<<<", rows))?;
+        }
+        if !self.attachments.is_empty() {
+            writeln!(f, "\nattached: {}", self.attachments.join(", "))?;
+        }
 
         let Some((first, others)) = self.plans.split_first() else { return Ok(()) };
         writeln!(f, "\n{}, with the nodes that each computes", count(first.dispatches.len(), "dispatch"))?;

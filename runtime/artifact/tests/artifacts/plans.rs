@@ -46,3 +46,34 @@ fn the_verifier_names_each_fault_and_its_place() {
         assert!(message.starts_with("entry 'main': plan 0") && message.ends_with(ending), "{message}");
     }
 }
+
+#[test]
+fn the_verifier_checks_states_against_the_ports() {
+    let sound = State { input: 0, output: 0, appends: Some(0), start: vec![StartSize::Fixed(0)] };
+    let verdict = |states: &[State], change: fn(&mut Manifest)| {
+        let mut manifest = Manifest { states: states.to_vec(), ..sample::manifest() };
+        change(&mut manifest);
+        manifest.verify().map_or_else(|error| error.to_string(), |()| "sound".into())
+    };
+    let like = vec![StartSize::Like { input: 0, axis: 1 }];
+    type Case<'a> = (&'a [State], fn(&mut Manifest), &'a str);
+    let one = [sound.clone()];
+    let cases: [Case; 8] = [
+        (&one, |_| {}, "sound"),
+        (&[sound.clone(), sound.clone()], |_| {}, "state 1 shares a port with another"),
+        (&[State { output: 1, ..sound.clone() }], |_| {}, "its ports do not exist"),
+        (&[State { appends: Some(1), ..sound.clone() }], |_| {}, "it grows along an axis that it lacks"),
+        (&[State { start: like, ..sound.clone() }], |_| {}, "it starts with an impossible shape"),
+        (&one, |it| it.entries[0].outputs[0].dtype = DType::F32, "its ports differ in type or rank"),
+        (&one, |it| it.entries[0].plans[0].buffers[0].place = Place::State(0), "state0, which does not exist"),
+        (
+            &[],
+            |it| it.decoder = Some(Decoder { tokens: 1, positions: vec![], logits: 0, longest: 9 }),
+            "lacks an input",
+        ),
+    ];
+    for (states, change, ending) in cases {
+        let message = verdict(states, change);
+        assert!(message.ends_with(ending), "{message}");
+    }
+}
