@@ -46,6 +46,7 @@ def ids_of(generation):
 @pytest.fixture(scope="module")
 def scripted(tmp_path_factory):
     follows = {token: {after: 0} for token, after in itertools.pairwise(SCRIPT)}
+    follows["\ufffd".encode()[-1]] = {ord("x"): 0}
     follows[ord("?")] = {ord(letter): math.log(odds) for letter, odds in ODDS.items()}
     return onrush.compile(save(decoder(follows=follows), tmp_path_factory.mktemp("scripted")))
 
@@ -112,6 +113,9 @@ def test_characters_come_whole_and_a_stop_token_ends_the_text(scripted):
     pieces = list(zip(SCRIPT[1:], ["", "é", "", "", "€", ""], strict=True))
     assert [(token.id, token.text) for token in generation] == pieces
     assert (generation.finish, list(generation)) == ("stop", [])
+    # The prompt's own U+FFFD is not repeated, and a character that it began is completed.
+    assert next(onrush.InferenceSession(scripted).generate("\ufffd", max_tokens=1)).text == "x"
+    assert next(onrush.InferenceSession(scripted).generate(SCRIPT[:2])).text == "é"
     for count, text in (4, "é\n"), (9, "é€\n"):
         assert program("onrush-generate", scripted, "--prompt", "!", "--max-tokens", count).stdout == text
 

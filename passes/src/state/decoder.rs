@@ -52,7 +52,7 @@ fn graph(old: &Graph, sizes: &Sizes, roles: &[Role], logits: usize) -> Graph {
         condition: Condition::All(sizes.checks.clone()),
         message: vec![Fragment::Text("generating takes one sequence, of a length that the model allows".into())],
     });
-    let graph = old.rebuild(|graph, value, _| {
+    let mut graph = old.rebuild(|graph, value, _| {
         checks.take().into_iter().for_each(|checks| graph.require(checks));
         let (Op::Input(input), ty) = (&old[value].op, &old[value].ty) else { return None };
         match roles[*input as usize] {
@@ -65,10 +65,16 @@ fn graph(old: &Graph, sizes: &Sizes, roles: &[Role], logits: usize) -> Graph {
             _ => None,
         }
     });
-    let mut graph = match graph.rank(graph.outputs[logits]) {
-        3 => only_last(&graph, logits, 1),
-        _ => graph,
-    };
+    for axis in 0..graph.rank(graph.outputs[logits]) - 1 {
+        let (all, size) = (graph.outputs[logits], graph.shape(graph.outputs[logits])[axis].clone());
+        if !Dim::ONE.at_most(&size) {
+            let message = vec![Fragment::Text("the model gives no logits".into())];
+            graph.require(Requirement { condition: Condition::AtMost(Dim::ONE, size.clone()), message });
+            graph.outputs[logits] = graph.narrow(all, axis, size - 1, 1);
+        } else if size != 1 {
+            graph = only_last(&graph, logits, axis);
+        }
+    }
     graph.outputs[logits] = graph.cast(graph.outputs[logits], DType::F32);
     graph
 }
@@ -114,7 +120,7 @@ impl Sizes {
                     _ => continue,
                 };
                 let bounds = [(Dim::new(extent.min), size.clone()), (size.clone(), Dim::new(extent.max))];
-                if extent.min > 1 || bounds.iter().any(|(low, high)| high.below(low)) {
+                if extent.min > 1 || extent.max < 1 || bounds.iter().any(|(low, high)| high.below(low)) {
                     return None;
                 }
                 match role {

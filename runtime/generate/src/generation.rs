@@ -63,8 +63,7 @@ impl Generation {
         prompt: &[u32],
         options: &Options,
     ) -> Result<Self, Error> {
-        let mut text = Detokenizer::default();
-        prompt.iter().try_for_each(|&id| text.push(&generator.config().tokenizer, id).map(drop))?;
+        let text = Detokenizer::after(&generator.config().tokenizer, prompt)?;
         let room = generator.context_length() - prompt.len();
         let (remaining, finish) = match options.max_tokens {
             Some(most) if most <= room => (most, Finish::MaxTokens),

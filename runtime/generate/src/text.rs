@@ -18,23 +18,35 @@ pub(crate) struct Detokenizer {
 }
 
 impl Detokenizer {
+    /// One that gives out what follows a prompt.
+    pub fn after(tokenizer: &Tokenizer, prompt: &[u32]) -> Result<Self, Error> {
+        let mut this = Self::default();
+        prompt.iter().try_for_each(|&id| this.push(tokenizer, id).map(drop))?;
+        // A U+FFFD at the end of the prompt is the prompt's own.
+        this.shown = decode(tokenizer, &this.window)?;
+        Ok(this)
+    }
+
     /// The characters that a token completes.
     pub fn push(&mut self, tokenizer: &Tokenizer, id: u32) -> Result<String, Error> {
-        let decode = |ids: &[u32]| tokenizer.decode(ids, false).map_err(|cause| Error::in_file("tokenizer", cause));
         self.window.push(id);
-        let text = decode(&self.window)?;
+        let text = decode(tokenizer, &self.window)?;
         let whole = text.trim_end_matches(char::REPLACEMENT_CHARACTER);
         let common = whole.chars().zip(self.shown.chars()).take_while(|(a, b)| a == b).map(|(a, _)| a.len_utf8());
         let fresh = &whole[common.sum()..];
         if whole.len() == text.len() && !fresh.is_empty() {
             self.window.drain(..self.settled);
             self.settled = self.window.len();
-            self.shown = decode(&self.window)?;
+            self.shown = decode(tokenizer, &self.window)?;
         } else if !fresh.is_empty() {
             self.shown = whole.to_owned();
         }
         Ok(fresh.to_owned())
     }
+}
+
+fn decode(tokenizer: &Tokenizer, ids: &[u32]) -> Result<String, Error> {
+    tokenizer.decode(ids, false).map_err(|cause| Error::in_file("tokenizer", cause))
 }
 
 #[cfg(test)]
