@@ -101,7 +101,7 @@ fn settings(options: &Options) -> Settings {
         target: options.target.clone(),
         layout: options.runs(Pass::Layout),
         fusion: options.runs(Pass::Fusion),
-        winograd: options.runs(Pass::Winograd),
+        winograd: options.runs(Pass::Winograd) && !options.strict,
         strict: options.strict,
     }
 }

@@ -4,7 +4,12 @@
 //! same way makes the offset linear again. Then neighbouring loops that every offset treats as one are merged, which
 //! gives vectors and tiles longer runs.
 
-use super::Kernel;
+use std::cmp::Reverse;
+use std::collections::HashMap;
+
+use itertools::Itertools;
+
+use super::{Expr, Kernel, Load};
 use crate::dim::AtomKind;
 use crate::{Dim, Symbol};
 
@@ -13,7 +18,7 @@ const SHORTEST_INNERMOST_SPLIT: i64 = 8;
 
 impl Kernel {
     /// The same kernel with as few divisions, and then as few loops, as splitting and merging can leave. The order of
-    /// iterations stays.
+    /// iterations stays, except within a reduction.
     pub fn normalized(&self) -> Kernel {
         let mut kernel = self.rewritten(Dim::clone, |index| match self.is_in_nest(index) && *index.extent() == 1 {
             true => vec![],
@@ -26,11 +31,32 @@ impl Kernel {
             let value = Dim::from(&high) * &factor + &low;
             kernel = kernel.replace(&[(index, value, vec![high, low])]);
         }
+        kernel = kernel.with_reductions_in_order();
         while let Some((outer, inner)) = kernel.find_merge() {
             let both = kernel.exprs.fresh_index(outer.extent() * inner.extent());
             kernel = kernel.replace(&[(outer, Dim::ZERO, vec![]), (inner, Dim::from(&both), vec![both])]);
         }
         kernel
+    }
+
+    /// Sorts the loops of each reduction so that its first load goes through memory in order.
+    fn with_reductions_in_order(&self) -> Kernel {
+        let mut moved: HashMap<&Symbol, &Symbol> = HashMap::new();
+        for (_, expr) in self.exprs.iter() {
+            let Expr::Reduce { over, body, .. } = expr else { continue };
+            let steps = |load: &Load| {
+                let step = |index| load.offset.stride(index).filter(|stride| *stride != 0);
+                over.iter()
+                    .map(|index| Some(step(index)?.known().map_or(u64::MAX, i64::unsigned_abs)))
+                    .collect::<Option<Vec<_>>>()
+            };
+            if let Some(steps) = self.exprs.loads(*body).find_map(|(_, load)| steps(load)) {
+                moved.extend(
+                    over.iter().zip((0..over.len()).sorted_by_key(|&at| Reverse(steps[at])).map(|at| &over[at])),
+                );
+            }
+        }
+        self.rewritten(Dim::clone, |index| vec![moved.get(index).copied().unwrap_or(index).clone()])
     }
 
     fn is_in_nest(&self, index: &Symbol) -> bool {

@@ -4,6 +4,7 @@
 //! a softmax uses twice, and products that share an operand.
 
 mod algebra;
+mod assignment;
 mod attention;
 mod siblings;
 #[cfg(test)]
@@ -45,7 +46,7 @@ impl ScaledWeights {
 fn simplify_graph(graph: &Graph, scaled: &mut ScaledWeights) -> Graph {
     graph.rewrite_nested(&mut |graph| {
         // Attention comes first, so that it takes its scales for free before they are folded into weights.
-        let graph = attention::recognise(&fold_region(graph));
+        let graph = attention::recognise(&assignment::recognise(&fold_region(graph)));
         fold_region(&siblings::merge(&fold_region(&algebra::saturate(&graph, scaled))))
     })
 }

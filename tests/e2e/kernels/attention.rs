@@ -90,6 +90,26 @@ fn a_padding_bias_that_rules_out_either_end_or_everything() {
 }
 
 #[test]
+fn a_mask_that_is_patched_by_a_scatter_is_never_stored() {
+    let mut case = Case::new(24);
+    let ([q, k, v], shape) = operands(&mut case, 8, 8);
+    let keep = sliding_window(&mut case, &shape, 1000);
+    let patch_shape = [shape[0].clone(), shape[1].clone(), shape[2].clone(), shape[3].floor_div(2)];
+    let padding = case.input(DType::Bool, &[shape[0].clone(), 1.into(), 1.into(), patch_shape[3].clone()]);
+    let graph = &mut case.graph;
+    let (patch, one) = (graph.broadcast(padding, &patch_shape), graph.dim_value(&Dim::ONE));
+    let mut indices = [0, 1, 2, 3].map(|axis| graph.iota(&patch_shape, axis));
+    indices[3] = graph.binary(Binary::Add, indices[3], one);
+    let counted = Tensor::collect(DType::I64, &[4, 1, 1], (0..4).map(|head| Scalar::int(DType::I64, head)));
+    let heads = graph.constant(Weight::new("heads", counted));
+    indices[1] = graph.broadcast(heads, &patch_shape);
+    let keep = graph.scatter([keep, patch], &[onrush_ir::graph::Coordinate::Lookup; 4], &indices, None);
+    let y = attend(&mut case, op(Some(f64::from(f32::MIN)), false, false), &[q, k, v, keep]);
+    assert!(fusion::memory(&case, y, 16384)[0] <= 16 * fusion::memory(&case, y, 1024)[0]);
+    case.check("attention", &[y], [2, 29, 70]);
+}
+
+#[test]
 fn masked_keys_are_skipped_unless_strict() {
     for strict in [false, true] {
         let mut case = Case::new(23);

@@ -72,11 +72,11 @@ fn encoder(layers: usize) -> (Case, Value) {
 }
 
 /// The bytes of all slots, the most that is live at once, and the largest scratch, for one sequence of this length.
-fn memory(case: &Case, y: Value, tokens: i64) -> [i64; 3] {
+pub fn memory(case: &Case, y: Value, tokens: i64) -> [i64; 3] {
     let lowered = pipeline::lower(&pipeline::optimize(case.model(&[y]), &case.options).unwrap().0, &case.options);
     let plan = &lowered.entries[0].plans[0];
     let mut dims = DimValues::default();
-    dims.start(plan, |_, axis| [1, tokens, 1][axis], |_| true);
+    dims.start(plan, |_, axis| [1, tokens, tokens][axis], |_| true);
     let (mut slots, mut lives, mut scratch) = (vec![0; plan.slots as usize], vec![(0, 0..0); plan.buffers.len()], 0);
     for (at, step) in plan.steps.iter().enumerate() {
         match step {

@@ -80,6 +80,21 @@ fn gathers_scatters_and_scans() {
 }
 
 #[test]
+fn a_scatter_is_an_assignment_only_if_its_positions_count() {
+    for (positions, kind) in [([2, 3, 4], "copy"), ([2, 4, 3], "ordered"), ([6, 7, 8], "map")] {
+        let mut case = Case::new(35);
+        let shape = [sizes()[0].clone(), 3.into()];
+        let (x, updates) = (case.input(DType::F32, &[shape[0].clone(), 8.into()]), case.input(DType::F32, &shape));
+        let positions = Tensor::collect(DType::I64, &[3], positions.map(|at| Scalar::int(DType::I64, at)));
+        let positions = case.graph.constant(Weight::new("positions", positions));
+        let positions = case.graph.broadcast(positions, &shape);
+        let y = case.graph.scatter([x, updates], &[Coordinate::Axis(0), Coordinate::Lookup], &[positions], None);
+        assert_eq!(case.dispatches(&[y]).last(), Some(&kind));
+        case.check(kind, &[y], [9, 1, 1]);
+    }
+}
+
+#[test]
 fn sorting_all_ranks_or_the_first_few() {
     let mut case = Case::new(34);
     let [a, _, c] = sizes();
