@@ -154,7 +154,8 @@ fn truncated(size: Tensor) -> Result<Dim> {
 }
 
 fn nearest<'a>(node: Node<'a>, x: Tensor<'a>, axes: &[Axis<'a>], transform: Transform) -> Result<Tensor<'a>> {
-    let roundings: [(&str, fn(Tensor) -> Tensor); 4] = [
+    type Rounding = fn(Tensor) -> Tensor;
+    let roundings: [(&str, Rounding); 4] = [
         ("round_prefer_floor", |at| (at - 0.5).ceil()),
         ("round_prefer_ceil", |at| (at + 0.5).floor()),
         ("floor", |at| at.floor()),

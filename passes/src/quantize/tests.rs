@@ -54,7 +54,7 @@ impl Case {
     }
 
     /// Checks that the pass keeps the value, and says whether it moved the product onto codes.
-    fn is_moved(mut self, product: Value) -> bool {
+    fn moves(mut self, product: Value) -> bool {
         self.graph.outputs = vec![product];
         let after = quantize(&self.graph, &"x86-64-v3".parse().unwrap());
         after.verify().unwrap();
@@ -76,7 +76,7 @@ fn a_product_moves_onto_codes_with_parameters_per_row_and_column() {
             let b = case.dequantized(right, &[5, 7], columns, Along(0));
             let b = case.graph.transpose(b, &[1, 0]);
             let product = case.graph.contract(a, b);
-            assert!(case.is_moved(product));
+            assert!(case.moves(product));
         }
     }
 }
@@ -90,7 +90,7 @@ fn a_padded_convolution_in_groups_moves_onto_codes() {
             let w = case.dequantized(right, &[6, 2, 3, 2], filters, Along(0));
             let axis = |size, stride, dilation| WindowAxis { size: Dim::new(size), stride, dilation, before: Dim::ONE };
             let product = case.graph.conv(x, w, 2, vec![axis(3, 2, 1), axis(2, 1, 2)], &dims(&[2, 6, 3, 7]));
-            assert!(case.is_moved(product));
+            assert!(case.moves(product));
         }
     }
 }
@@ -103,7 +103,7 @@ fn a_reshape_is_seen_through_unless_it_mixes_scales_into_the_sum() {
         let a = case.graph.reshape(a, &dims(&[2, 12]));
         let b = case.dequantized(DType::I8, &[12, 5], Absent, Single);
         let product = case.graph.contract(a, b);
-        assert_eq!(case.is_moved(product), is_moved);
+        assert_eq!(case.moves(product), is_moved);
     }
 }
 
@@ -116,6 +116,6 @@ fn an_offset_that_is_no_code_stays_in_floats() {
         let a = case.graph.binary(Binary::Sub, a, offset);
         let b = case.dequantized(DType::I8, &[3, 2], Absent, Single);
         let product = case.graph.contract(a, b);
-        assert!(!case.is_moved(product));
+        assert!(!case.moves(product));
     }
 }
