@@ -1,6 +1,7 @@
 //! The schedule for sorting: a merge sort of each row, without branches on the data.
 //!
-//! Runs never grow beyond the ranks that are wanted, so the top `k` of `n` take `n log k` steps.
+//! When only the first `k` ranks are wanted, candidates collect in a short array that is sorted and cut to `k` whenever
+//! it fills. An element that cannot beat the last of those costs one comparison.
 
 use onrush_ir::kernel::{Sort, iterations};
 use onrush_ir::{DType, Dim};
@@ -8,6 +9,9 @@ use onrush_ir::{DType, Dim};
 use super::Schedule;
 use super::tiles::{Call, Part, Scratch};
 use crate::mlir::Value;
+
+/// The fewest candidates that are worth a sort.
+const LEAST_ROOM: usize = 16;
 
 pub struct SortSchedule<'k> {
     sort: &'k Sort,
@@ -22,6 +26,40 @@ impl<'k> SortSchedule<'k> {
         // A merge reads one pair beyond the end of a run that is used up.
         let arrays = [(); 2].map(|()| scratch.add(DType::I64, (sort.position.extent() + 1) * 2));
         Self { sort, scratch, arrays }
+    }
+
+    fn sort_rows<'b>(&self, call: &Call<'_, 'b>) {
+        let (b, Sort { rows, position, rank, key, .. }) = (call.scope.builder(), self.sort);
+        let (count, wanted) = (call.scope.extent(position), call.scope.extent(rank));
+        let [first, second] = [0, 1].map(|array| call.part(&self.arrays[array]));
+        b.for_each(call.tiles.clone(), 1, |row| {
+            let scope = call.scope.in_iteration(rows, row);
+            let room = (wanted * 2).max(LEAST_ROOM).min(count);
+            let round = |state: &[Value<'b>]| {
+                let &[next, kept, array, spare] = state else { unreachable!("the state has four parts") };
+                let last = array.at((kept - 1).max(0) * 2).load(1);
+                let has_room = |state: &[Value<'b>]| state[0].below(count) & state[1].below(room);
+                let filled = b.repeat_while(&[next, kept], has_room, |state| {
+                    let ordinal = self.ordinal(scope.with(position, state[0]).value(*key));
+                    array.at(state[1] * 2).store(ordinal);
+                    array.at(state[1] * 2 + 1).store(state[0]);
+                    vec![state[0] + 1, state[1] + (kept.equals(0) | ordinal.below(last)).cast(DType::I64)]
+                });
+                let sorted = b.repeat_while(
+                    &[b.int(1), array, spare],
+                    |state| state[0].below(filled[1]),
+                    |state| {
+                        merge_pass(state[1], state[2], state[0], filled[1], wanted);
+                        vec![state[0] * 2, state[2], state[1]]
+                    },
+                );
+                vec![filled[0], filled[1].min(wanted), sorted[1], sorted[2]]
+            };
+            let sorted = b.repeat_while(&[b.int(0), b.int(0), first, second], |state| state[0].below(count), round)[2];
+            b.for_each(b.int(0)..wanted, 1, |at| {
+                scope.with(rank, at).with_result(sorted.at(at * 2 + 1).load(1)).store()
+            });
+        });
     }
 
     /// An `I64` that orders as the key should.
@@ -67,26 +105,6 @@ impl Schedule for SortSchedule<'_> {
     }
 
     fn emit(&self, call: &Call) {
-        let (b, Sort { rows, position, rank, key, .. }) = (call.scope.builder(), self.sort);
-        let (count, wanted) = (call.scope.extent(position), call.scope.extent(rank));
-        let [first, second] = [0, 1].map(|array| call.part(&self.arrays[array]));
-        b.for_each(call.tiles.clone(), 1, |row| {
-            let scope = call.scope.in_iteration(rows, row);
-            b.for_each(b.int(0)..count, 1, |at| {
-                first.at(at * 2).store(self.ordinal(scope.with(position, at).value(*key)));
-                first.at(at * 2 + 1).store(at);
-            });
-            let sorted = b.repeat_while(
-                &[b.int(1), first, second],
-                |state| state[0].below(count),
-                |state| {
-                    merge_pass(state[1], state[2], state[0], count, wanted);
-                    vec![state[0] * 2, state[2], state[1]]
-                },
-            );
-            b.for_each(b.int(0)..wanted, 1, |at| {
-                scope.with(rank, at).with_result(sorted[1].at(at * 2 + 1).load(1)).store()
-            });
-        });
+        self.sort_rows(call);
     }
 }

@@ -39,6 +39,7 @@ fn arrange(old: &Graph, propagate: bool) -> Graph {
             Op::Conv { groups, axes } => Some(layout.convolution(&operands, *groups, axes, &node.ty.shape)),
             Op::Contract => Some(layout.product(operands[0], operands[1])),
             Op::Reduce { reducer, axes } => layout.whole_reduction(*reducer, operands[0], axes, &node.ty.shape),
+            Op::Window { reducer, axes } => separated(graph, *reducer, operands[0], axes, &node.ty.shape),
             Op::Map(_) => {
                 let same = graph.add(node.op.clone(), &operands, node.ty.clone());
                 let order = orders.update(graph)[same].clone();
@@ -141,6 +142,20 @@ impl Layout<'_> {
         let rows = self.arranged(rows, order);
         Some(self.graph.reduce(reducer, rows, axes))
     }
+}
+
+/// A large pool as one pool along each axis in turn, which takes the sum of their taps rather than the product.
+fn separated(graph: &mut Graph, reducer: Reducer, x: Value, axes: &[WindowAxis], shape: &[Dim]) -> Option<Value> {
+    let overlaps = |axis: &WindowAxis| axis.size.known().is_some_and(|size| size >= 5 && size > axis.stride);
+    let single = WindowAxis { size: Dim::ONE, stride: 1, dilation: 1, before: Dim::ZERO };
+    (axes.len() > 1 && axes.iter().all(overlaps)).then(|| {
+        (0..axes.len()).fold(x, |x, along| {
+            let (mut only, mut result) = (vec![single.clone(); axes.len()], graph.shape(x).to_vec());
+            let axis = shape.len() - axes.len() + along;
+            (only[along], result[axis]) = (axes[along].clone(), shape[axis].clone());
+            graph.window(reducer, x, only, &result)
+        })
+    })
 }
 
 /// If `x` is a constant, the same constant stored with its axes in this order.

@@ -71,6 +71,16 @@ fn depthwise_and_pooling() {
 }
 
 #[test]
+fn a_large_pool_goes_along_one_axis_at_a_time() {
+    let mut case = Case::new(16);
+    let x = image(&mut case, DType::F32, 5);
+    let (axes, space) = windows(case.graph.shape(x), &[9, 5], 2, 3);
+    let y = case.graph.window(Reducer::Max, x, axes, &[&[sizes()[0].clone(), 5.into()], &space[..]].concat());
+    assert_eq!(case.dispatches(&[y]), ["reduce", "reduce"]);
+    case.check("reduce", &[y], [2, 23, 17]);
+}
+
+#[test]
 fn a_depthwise_convolution_fuses_into_the_pointwise_one_after_it() {
     let mut case = Case::new(13);
     let x = image(&mut case, DType::F32, 24);

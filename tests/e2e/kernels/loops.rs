@@ -95,11 +95,31 @@ fn a_scatter_is_an_assignment_only_if_its_positions_count() {
 }
 
 #[test]
+fn a_quotient_stays_exact_where_the_sign_of_a_difference_hinges_on_it() {
+    let mut case = Case::new(36);
+    let x = case.input(DType::F32, &sizes()[..1]);
+    let graph = &mut case.graph;
+    let [zero, three, seven, ten] = [0.0, 3.0, 7.0, 10.0].map(|value| graph.constant(Scalar::float(DType::F32, value)));
+    let (sevenths, capped) = (graph.binary(Binary::Div, x, seven), graph.binary(Binary::Min, x, ten));
+    let excess = graph.binary(Binary::Sub, sevenths, three);
+    let whole = graph.binary(Binary::Max, x, capped);
+    let whole = graph.binary(Binary::Div, whole, seven);
+    let rest = graph.binary(Binary::Sub, three, whole);
+    let outputs = [graph.binary(Binary::Less, zero, excess), graph.unary(Unary::Sqrt, rest)];
+    case.adjust = |feed, _| {
+        feed[1] = Tensor::collect(DType::F32, feed[1].shape(), vec![Scalar::float(DType::F32, 21.0); feed[1].len()])
+    };
+    case.check("map", &outputs, [5, 1, 1]);
+}
+
+#[test]
 fn sorting_all_ranks_or_the_first_few() {
     let mut case = Case::new(34);
     let [a, _, c] = sizes();
     let (ties, floats) = (case.input(DType::I32, &[a.clone(), c.clone()]), case.input(DType::F32, &[a, c.clone()]));
     let (all, descending) = (case.graph.sort(ties, true), case.graph.sort(floats, false));
     let first = case.graph.narrow(descending, 1, 0, c.min(5));
-    case.check("sort", &[all, first], [7, 1, 130]);
+    let tied = case.graph.sort(ties, false);
+    let tied = case.graph.narrow(tied, 1, 0, c.min(11));
+    case.check("sort", &[all, first, tied], [7, 1, 130]);
 }
