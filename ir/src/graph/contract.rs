@@ -213,7 +213,13 @@ fn attention(options: &Attention, [q, k, v]: [&Type; 3], masks: &[&Type], ty: &T
     for (found, rows, columns) in [(q, m, d), (k, n, d), (v, n, e), (ty, m, e)] {
         same(found, &matrices(DType::F32, rows, columns))?;
     }
-    ensure!(options.fill.iter().chain([&options.scale]).all(|x| x.dtype() == DType::F32), "the scores are float32");
+    ensure!(
+        [Some(options.scale), options.cap, options.floor, options.fill]
+            .iter()
+            .flatten()
+            .all(|x| x.dtype() == DType::F32),
+        "the scores are float32"
+    );
     let expected = [options.has_bias.then_some(DType::F32), options.fill.map(|_| DType::Bool)];
     ensure!(expected.iter().flatten().count() == masks.len(), "the masks do not fit the options");
     izip!(masks, expected.into_iter().flatten()).try_for_each(|(mask, dtype)| same(mask, &matrices(dtype, m, n)))

@@ -133,6 +133,10 @@ pub struct WindowAxis {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Attention {
     pub scale: Scalar,
+    /// If this is set, `cap * tanh(scale * q . k)` stands in for `scale * q . k`.
+    pub cap: Option<Scalar>,
+    /// If this is set, scores below it are raised to it, last of all.
+    pub floor: Option<Scalar>,
     pub has_bias: bool,
     /// Stands in for the product of a key that is not kept. There is a `keep` operand exactly if this is set.
     pub fill: Option<Scalar>,

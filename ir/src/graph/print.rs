@@ -97,6 +97,8 @@ impl Display for Op {
             Op::Attention(attention) => {
                 let options = [
                     Some(format!("scale {}", attention.scale)),
+                    attention.cap.map(|cap| format!("cap {cap}")),
+                    attention.floor.map(|floor| format!("floor {floor}")),
                     attention.has_bias.then(|| "bias".into()),
                     attention.fill.map(|fill| format!("fill {fill}")),
                     attention.zero_nan.then(|| "zero_nan".into()),

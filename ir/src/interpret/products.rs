@@ -107,8 +107,11 @@ pub(super) fn attend(options: &Attention, operands: &[Tensor], shape: &[usize]) 
             let dot: f64 = izip!(row(&q, query, depth), row(&k, first_key + key, depth)).map(|(a, b)| a * b).sum();
             let bias = if options.has_bias { operands[3].get(query * keys + key).to_f64() } else { 0.0 };
             let dropped = options.fill.filter(|_| operands[operands.len() - 1].get(query * keys + key).bits() == 0);
+            let scaled = options.scale.to_f64() * dot;
+            let capped = options.cap.map_or(scaled, |cap| cap.to_f64() * libm::tanh(scaled));
             // Scores are rounded, because a mask relies on a large bias to swallow the product.
-            f64::from((dropped.map_or(options.scale.to_f64() * dot, Scalar::to_f64) + bias) as f32)
+            let score = f64::from((dropped.map_or(capped, Scalar::to_f64) + bias) as f32);
+            options.floor.map(Scalar::to_f64).filter(|&floor| score < floor).unwrap_or(score)
         };
         let scores: Vec<f64> = (0..keys).map(score).collect();
         let greatest = scores.iter().copied().fold(f64::NEG_INFINITY, f64::max);

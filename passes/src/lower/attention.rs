@@ -32,6 +32,10 @@ impl Region<'_, '_, '_> {
             let scale = exprs.constant(options.scale);
             score = exprs.apply(Binary::Mul, &[score, scale]);
         }
+        if let Some(cap) = options.cap {
+            let factors = [exprs.apply(Unary::Tanh, &[score]), exprs.constant(cap)];
+            score = exprs.apply(Binary::Mul, &factors);
+        }
         let mut reasons = vec![];
         if let Some((keep, fill)) = keep {
             let filled = exprs.constant(fill);
@@ -42,6 +46,11 @@ impl Region<'_, '_, '_> {
             let threshold = exprs.constant(masking_threshold());
             score = exprs.apply(Binary::Add, &[score, bias]);
             reasons.push(exprs.apply(Binary::Less, &[bias, threshold]));
+        }
+        if let Some(floor) = options.floor {
+            let least = exprs.constant(floor);
+            score = exprs.apply(Binary::Max, &[score, least]);
+            reasons.retain(|_| floor.to_f64() < masking_threshold().to_f64());
         }
         let ruled_out = reasons.into_iter().reduce(|a, b| exprs.apply(Binary::Or, &[a, b]));
         let (ruled_out, zero_nan) = (ruled_out.filter(|_| !strict), options.zero_nan);

@@ -5,7 +5,7 @@ use super::*;
 
 pub fn op(fill: Option<f64>, has_bias: bool, zero_nan: bool) -> Op {
     let float = |value: f64| Scalar::float(DType::F32, value);
-    Op::Attention(Attention { scale: float(0.7), has_bias, fill: fill.map(float), zero_nan })
+    Op::Attention(Attention { scale: float(0.7), cap: None, floor: None, has_bias, fill: fill.map(float), zero_nan })
 }
 
 /// Four heads of queries over two of keys and values, and the shape of the scores.

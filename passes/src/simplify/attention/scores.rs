@@ -20,6 +20,8 @@ pub(super) struct Scores {
 #[derive(Clone, Copy)]
 enum Step {
     Scale(f64),
+    Tanh,
+    Floor(f64),
     /// Adds a mask times a sign.
     Add(Value, f64),
     /// Puts `fill` where `condition` is `drops`.
@@ -30,9 +32,11 @@ enum Step {
     },
 }
 
-/// `select(keep, scale * product, fill) + bias`.
+/// `max(select(keep, cap * tanh(scale * product), fill) + bias, floor)`, where only the scale is always there.
 pub(super) struct NormalForm {
     pub scale: f64,
+    pub cap: Option<f64>,
+    pub floor: Option<f64>,
     pub keep: Option<(Value, f64)>,
     pub bias: Option<Value>,
 }
@@ -72,6 +76,11 @@ impl Matcher<'_> {
             }
             (Op::Map(ScalarOp::Binary(Binary::Sub)), &[a, b]) => vec![(a, Some(Step::Add(b, -1.0)))],
             (Op::Map(ScalarOp::Select), &[c, a, b]) => vec![(a, selects(c, false, b)), (b, selects(c, true, a))],
+            (Op::Map(ScalarOp::Unary(Unary::Tanh)), &[x]) => vec![(x, Some(Step::Tanh))],
+            (Op::Map(ScalarOp::Binary(Binary::Max)), &[a, b]) => {
+                let floor = |x| self.number(x).filter(|floor| !floor.is_nan()).map(Step::Floor);
+                vec![(a, floor(b)), (b, floor(a))]
+            }
             _ => self.scaling(value).map(|(x, scale)| (x, Some(Step::Scale(scale)))).into_iter().collect(),
         };
         readings.into_iter().find_map(|(inner, step)| {
@@ -126,7 +135,7 @@ impl Scores {
         let count = |shape: &[Dim]| shape.iter().product::<Dim>();
         let fits = |shape: &&[Dim]| shape.ends_with(&product[product.len() - 2..]) && count(shape) == count(product);
         let masks = self.steps.iter().filter_map(|step| match *step {
-            Step::Scale(_) => None,
+            Step::Scale(_) | Step::Tanh | Step::Floor(_) => None,
             Step::Add(mask, _) | Step::Select { condition: mask, .. } => Some(old.shape(mask)),
         });
         // In the shape with the most axes, masks and grouped heads stay plain broadcasts.
@@ -138,18 +147,22 @@ impl Scores {
         if self.is_repeated || graph.rank(x) == 0 { graph.broadcast(x, shape) } else { graph.reshape(x, shape) }
     }
 
-    /// Builds the masks, in the shape `frame`. There is no such form for selections with different fills.
+    /// Builds the masks, in the shape `frame`. Not every sequence of steps has such a form.
     pub fn normal_form(&self, graph: &mut Graph, new: &[Value], frame: &[Dim]) -> Option<NormalForm> {
         let framed = |graph: &mut Graph, mask: Value| self.conform(graph, new[mask.index()], frame);
         let times = |graph: &mut Graph, x: Value, factor: f64| {
             let constant = graph.constant(Scalar::float(DType::F32, factor));
             if factor == 1.0 { x } else { graph.binary(Binary::Mul, x, constant) }
         };
-        let mut form = NormalForm { scale: 1.0, keep: None, bias: None };
+        let mut form = NormalForm { scale: 1.0, cap: None, floor: None, keep: None, bias: None };
         for &step in &self.steps {
             match step {
+                _ if form.floor.is_some() => return None,
+                Step::Floor(floor) => form.floor = Some(floor),
+                Step::Tanh if form.cap.is_some() || form.keep.is_some() || form.bias.is_some() => return None,
+                Step::Tanh => form.cap = Some(1.0),
                 Step::Scale(scale) => {
-                    form.scale *= scale;
+                    *form.cap.as_mut().unwrap_or(&mut form.scale) *= scale;
                     form.keep = form.keep.map(|(keep, fill)| (keep, fill * scale));
                     form.bias = form.bias.map(|bias| times(graph, bias, scale));
                 }

@@ -117,12 +117,23 @@ fn a_second_shift_by_the_greatest_score_is_dropped() {
 }
 
 #[test]
+fn scores_may_be_capped_before_the_mask_and_clamped_after_it() {
+    let graph = sketch(|s| {
+        let [q, k, v, keep] = operands(s);
+        let scores =
+            (q.dot(k) / 4.0).unary(Unary::Tanh) * 4.0 + keep.select(q.number(0.0), q.number(f64::NEG_INFINITY));
+        [scores.map(Binary::Max, [q.number(LOWEST)]).softmax(3).dot(v)]
+    });
+    recognised(graph, "scale 0.25, cap 4.0, floor -3.4028235e38, bias", ROUNDED);
+}
+
+#[test]
 fn look_alikes_stay_as_they_are() {
     let formulas: [for<'a> fn(Handle<'a>, Handle<'a>) -> [Handle<'a>; 2]; 5] = [
         |scores, v| [scores.softmax(3).narrow(3, 0, 1).dot(v.narrow(2, 0, 1)), v],
         |scores, v| [scores.softmax(2).dot(v), v],
         |scores, v| [scores.softmax(3).dot(v), scores.softmax(3)],
-        |scores, v| [scores.unary(Unary::Tanh).softmax(3).dot(v), v],
+        |scores, v| [(scores + 1.0).unary(Unary::Tanh).softmax(3).dot(v), v],
         |scores, v| [scores.reshape(&[2, 4, 2, 3]).softmax(3).reshape(&[2, 4, 3, 2]).dot(v), v],
     ];
     for formula in formulas {
