@@ -132,13 +132,13 @@ impl Knowledge {
     }
 
     fn solve_zero(&mut self, zero: &Dim) -> bool {
-        let solutions = zero.terms().iter().filter_map(|term| {
+        let mut solutions = zero.terms().iter().filter_map(|term| {
             let symbol = term.as_atom()?.as_symbol()?;
             let value = (Dim::from(term.clone()) - zero).exact_div(term.coefficient)?;
             (!value.mentions(symbol) && value.range().min >= 0).then_some((symbol, value))
         });
         // Terms are in the order of the inputs, and the earlier input keeps its symbol.
-        let Some((symbol, value)) = solutions.last() else { return false };
+        let Some((symbol, value)) = solutions.next_back() else { return false };
         if value.known().is_some_and(|size| size < symbol.min || size > symbol.max) {
             return false;
         }
