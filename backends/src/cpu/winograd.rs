@@ -172,7 +172,7 @@ impl<'k> WinogradSchedule<'k> {
                 });
             });
         };
-        let is_finite = (total[0] * 0).equals(0);
+        let is_finite = (total[0] * 0.0).equals(0.0);
         b.when((!is_finite).any(), || {
             for_results(&|scope, result| result.store(scope.value(conv.direct).splat(tile.lanes)))
         });

@@ -25,10 +25,8 @@ fn both<'b>(mask: Value<'b>, other: Option<Value<'b>>) -> Value<'b> {
 impl<'b> Scope<'_, 'b> {
     pub(super) fn load(&self, id: ExprId, load: &Load) -> Value<'b> {
         let (b, kernel) = (self.builder(), self.kernel());
-        let (buffer, fetch): (_, fn(Value<'b>, usize, Option<Value<'b>>) -> Value<'b>) = match load.source {
-            Source::Read(position) => (self.buffer(position), Value::read_if),
-            Source::Written => (self.buffer(kernel.reads.len()), Value::load_if),
-        };
+        let buffer = self.buffer(if let Source::Read(position) = load.source { position } else { kernel.reads.len() });
+        let fetch = if load.source == Source::Written { Value::load_if } else { Value::read_if };
         let inside = self.inside(&load.guards);
         let run = self.run_among(kernel.exprs.free_indices(id)).map(|(_, run)| run);
         let mask = both(inside, run.and_then(|run| run.active));

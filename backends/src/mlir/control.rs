@@ -69,8 +69,11 @@ impl Builder {
     }
 
     pub fn either<'b>(&'b self, condition: Value<'b>, then: impl FnOnce(), otherwise: impl FnOnce()) {
-        let nothing = |()| vec![];
-        self.choose(condition, || nothing(then()), || nothing(otherwise()));
+        fn without_values<'b>(body: impl FnOnce()) -> Vec<Value<'b>> {
+            body();
+            vec![]
+        }
+        self.choose(condition, || without_values(then), || without_values(otherwise));
     }
 
     pub fn when<'b>(&'b self, condition: Value<'b>, then: impl FnOnce()) {

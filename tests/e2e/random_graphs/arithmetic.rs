@@ -178,7 +178,8 @@ fn select(g: &mut Generator, x: Tracked) -> Option<Tracked> {
 /// The reduction of each row, repeated along it.
 fn row_total(g: &mut Generator, reducer: Reducer, x: Value, axis: usize) -> Value {
     let total = g.graph.reduce(reducer, x, &[axis]);
-    g.graph.broadcast(total, &g.graph.shape(x).to_vec())
+    let shape = g.graph.shape(x).to_vec();
+    g.graph.broadcast(total, &shape)
 }
 
 pub fn softmax_along(g: &mut Generator, x: Tracked, axis: usize) -> Tracked {

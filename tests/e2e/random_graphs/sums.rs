@@ -127,7 +127,8 @@ fn siblings(g: &mut Generator, x: Tracked) -> Option<Tracked> {
         let mut value = product;
         for op in [Binary::Add, Binary::Mul] {
             let row = g.constant(DType::F32, std::slice::from_ref(&width)).value;
-            let row = g.graph.broadcast(row, &g.graph.shape(product).to_vec());
+            let result = g.graph.shape(product).to_vec();
+            let row = g.graph.broadcast(row, &result);
             value = if g.rng.bool() { g.graph.binary(op, value, row) } else { value };
         }
         g.rounded(

@@ -53,6 +53,9 @@ pub struct ProductSchedule<'k> {
     square: Part,
 }
 
+/// Stores the results for a run of columns, given its offset in the panel.
+type StoreRun<'a, 'b> = dyn Fn(Run<'b>, Value<'b>) + 'a;
+
 /// Some rows of one panel, for one block of the depth.
 struct Pass<'f, 'b> {
     scope: Scope<'f, 'b>,
@@ -237,7 +240,7 @@ impl<'k> ProductSchedule<'k> {
         let end = pass.scope.extent(column);
         // A convolution's results usually lie in one run, and then a row need not be told apart into its position.
         let is_flat = pass.scope.kernel().stores_as_one(&self.product.rows);
-        let for_rows = |columns: &dyn Fn(&dyn Fn(Run<'b>, Value<'b>))| {
+        let for_rows = |columns: &dyn Fn(&StoreRun<'_, 'b>)| {
             b.for_each(rows.clone(), 1, |row| {
                 let scope = match self.product.rows.split_last().filter(|_| is_flat) {
                     Some((last, outer)) => pass.scope.with_all(outer, &vec![b.int(0); outer.len()]).with(last, row),
@@ -273,7 +276,7 @@ fn fold_taps<'b>(
     inner: &[Value<'b>],
     taps: &mut Vec<Value<'b>>,
     state: &[Value<'b>],
-    body: &dyn Fn(&[Value<'b>], &[Value<'b>]) -> Vec<Value<'b>>,
+    body: &impl Fn(&[Value<'b>], &[Value<'b>]) -> Vec<Value<'b>>,
 ) -> Vec<Value<'b>> {
     let b = range.start.builder();
     b.fold(range, 1, state, |tap, state| {

@@ -14,7 +14,8 @@ pub(super) fn swap_halves(terms: &mut Terms, form: &Form) -> Option<Id> {
     let [first, low] = halves_of_rows(terms, form)?;
     let pairs = terms.operands(Unary::Neg, first).into_iter().find_map(|[high]| paired(terms, low, high))?;
     let turned = quarter_turn(terms, pairs);
-    Some(terms.view(&Op::Reshape, turned, &terms.shape(form.class).to_vec()))
+    let result = terms.shape(form.class).to_vec();
+    Some(terms.view(&Op::Reshape, turned, &result))
 }
 
 /// `concat(low * cos - high * sin, high * cos + low * sin)`, with the factors and the terms of the sum in any order.
@@ -48,7 +49,8 @@ pub(super) fn join_halves(terms: &mut Terms, form: &Form) -> Option<Id> {
         terms.map(Binary::Mul, &[x, factor])
     });
     let sum = terms.map(Binary::Add, &products);
-    Some(terms.view(&Op::Reshape, sum, &terms.shape(form.class).to_vec()))
+    let result = terms.shape(form.class).to_vec();
+    Some(terms.view(&Op::Reshape, sum, &result))
 }
 
 /// The operands of a concatenation of two equal parts along the last axis.

@@ -108,7 +108,8 @@ fn holds_every_value(wide: DType, narrow: DType) -> bool {
 impl Terms {
     /// `x op constant`.
     pub(super) fn map_with(&mut self, op: Binary, x: Id, constant: Weight) -> Id {
-        let constant = self.operand(constant, &self.shape(x).to_vec());
+        let shape = self.shape(x).to_vec();
+        let constant = self.operand(constant, &shape);
         self.map(op, &[x, constant])
     }
 }
