@@ -33,7 +33,7 @@ lint: setup-python
 
 # Builds the zoo (5 minutes and 4 GB, once), and races it against onnxruntime and OpenVINO. ARGS go to benches/race.py.
 bench: build module setup-python
-	cargo build --locked --profile $(PROFILE) --example floor
+	cargo build --locked --profile $(PROFILE) --workspace --example floor
 	$(VENV)/bin/pip install --quiet --disable-pip-version-check -r benches/requirements.txt
 	$(VENV)/bin/pip uninstall --quiet --yes openvino-telemetry
 	$(VENV)/bin/python benches/zoo.py

@@ -42,6 +42,8 @@ def openvino(model: Path, feed: Feed, threads: int) -> Run:
     import openvino
 
     settings = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": threads, "PERFORMANCE_HINT": "LATENCY"}
+    # By default it quantises the activations of a model with 4-bit weights, which is not f32 and misses the tolerance.
+    settings["DYNAMIC_QUANTIZATION_GROUP_SIZE"] = 0
     request = openvino.Core().compile_model(str(model), "CPU", settings).create_infer_request()
     return lambda: request.infer(feed, share_inputs=True, share_outputs=True)
 

@@ -2,7 +2,7 @@
 
     python outside.py [--dir DIR] [NAME...]
 
-They get the zoo's layout and its folder; see zoo.py. Ready-made models come from their makers' packages on PyPI or from
+They get the zoo's layout and its folder; see zoo.py. Ready-made models come from their makers' Python packages or from
 huggingface.co, each under its own licence.
 """
 
