@@ -121,6 +121,17 @@ fn memory_is_linear_in_the_tokens_and_close_to_what_is_live() {
 }
 
 #[test]
+fn every_kernel_of_an_encoder_has_tiles_for_many_cores() {
+    let (case, y) = encoder(1);
+    let lowered = pipeline::lower(&pipeline::optimize(case.model(&[y]), &case.options).unwrap().0, &case.options);
+    let (plan, mut dims) = (&lowered.entries[0].plans[0], DimValues::default());
+    dims.start(plan, |_, axis| [1, 512, 1][axis], |_| true);
+    let tiles =
+        |step: &Step| if let Step::Dispatch(dispatch) = step { Some(dims.get(plan, dispatch.tiles)) } else { None };
+    assert!(plan.steps.iter().filter_map(tiles).min().unwrap() >= 64);
+}
+
+#[test]
 fn layers_share_their_kernels() {
     let kernels = |layers: usize| {
         let (case, y) = encoder(layers);
