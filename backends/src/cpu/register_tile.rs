@@ -1,13 +1,13 @@
 //! The innermost loop of every product: a block of sums that stays in registers.
 //!
 //! Each step loads a row of vectors from a panel of the right operand, and multiplies it by one broadcast element for
-//! each row of the left. Every sum takes its terms in the same order whatever the shape of its tile, so the bits of a
-//! result do not depend on how the work was shared out.
+//! each row of the left. A sum in one chain takes its terms in the same order whatever the shape of its tile, and only
+//! a product with few rows in all uses more chains. So the bits of a result do not depend on how the work was shared out.
 
 use std::ops::Range;
 
 use onrush_ir::kernel::{Dot, Tile};
-use onrush_ir::{Architecture, DType, Dim, Target};
+use onrush_ir::{DType, Dim, Target};
 
 use crate::mlir::Value;
 
@@ -195,10 +195,7 @@ impl RegisterTile {
 
     fn multiply_add<'b>(&self, lhs: Value<'b>, rhs: Value<'b>, sum: Value<'b>) -> Value<'b> {
         let (b, target, bits) = (sum.builder(), &self.target, 32 * self.tile.lanes);
-        let is_x86 = |wide: &str, narrow: &str| {
-            target.architecture == Architecture::X86_64 && target.has(if bits == 512 { wide } else { narrow })
-        };
-        let has_vnni = is_x86("avx512vnni", "avx512vnni") || (bits < 512 && target.has("avxvnni"));
+        let has_vnni = target.has("avx512vnni") || (bits < 512 && target.has("avxvnni"));
         let accumulating = |name: &str| b.intrinsic(name, &[sum, lhs, rhs], sum.ty());
         let adding = |name: &str| sum + b.intrinsic(name, &[lhs, rhs], sum.ty());
         match (self.tile.dot, bits) {

@@ -21,10 +21,7 @@ impl Builder {
         let lanes = rows.len();
         for block in (0..lanes.ilog2()).map(|power| 1 << power) {
             for upper in (0..lanes).filter(|row| row & block == 0) {
-                let (a, b) = (rows[upper], rows[upper + block]);
-                let source = |lane: usize| if lane & block == 0 { lane } else { lanes + lane - block };
-                rows[upper] = a.shuffle(b, (0..lanes).map(source));
-                rows[upper + block] = a.shuffle(b, (0..lanes).map(|lane| source(lane) + block));
+                [rows[upper], rows[upper + block]] = rows[upper].swap_blocks(rows[upper + block], block);
             }
         }
         rows
@@ -50,6 +47,13 @@ impl<'b> Value<'b> {
         }
         let mask = vec![("mask", format!("array<i64: {}>", sources.iter().join(", ")))];
         self.builder.pure("vector.shuffle", mask, &[self, other], Type::of(self.dtype(), sources.len()))
+    }
+
+    /// The two vectors, once each odd block of lanes in this one has changed places with the block before it in the other.
+    pub fn swap_blocks(self, other: Self, block: usize) -> [Self; 2] {
+        let lanes = self.lanes();
+        let source = |lane: usize| if lane & block == 0 { lane } else { lanes + lane - block };
+        [0, block].map(|shift| self.shuffle(other, (0..lanes).map(|lane| source(lane) + shift)))
     }
 
     /// Combines the halves of the vector until `lanes` are left.

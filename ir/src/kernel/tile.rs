@@ -92,11 +92,15 @@ impl Tile {
         padded.view(&[batch, panels, steps, self.columns, group], 0, &strides)
     }
 
+    /// Packs `[depth, columns]`, as a batch of one.
+    pub fn pack_matrix(&self, matrix: &Weight) -> Weight {
+        self.pack(&matrix.reshape(&[&[1], matrix.shape()].concat()))
+    }
+
     /// Packs each part of a matrix. Eight 4-bit codes of a column fill 32 bits, from the lowest bits up.
     pub fn pack_quantized(&self, matrix: &Quantized) -> Quantized {
-        let pack = |tile: &Tile, part: &Weight| tile.pack(&part.reshape(&[&[1], part.shape()].concat()));
         let codes = if matrix.bits == 8 {
-            pack(self, &matrix.codes)
+            self.pack_matrix(&matrix.codes)
         } else {
             let (columns, shape) = (matrix.codes.shape()[1], [matrix.codes.shape()[0] / 2, matrix.codes.shape()[1]]);
             let half = |row: usize, op: Binary, operand: i32| {
@@ -104,10 +108,10 @@ impl Tile {
                 Weight::map(op.into(), &[codes, Weight::from(Scalar::int(DType::I8, operand)).broadcast(&shape)])
             };
             let bytes = Weight::map(Binary::Or.into(), &[half(0, Binary::And, 15), half(1, Binary::Mul, 16)]);
-            pack(&Tile { dot: Dot::Quads, ..*self }, &bytes)
+            Tile { dot: Dot::Quads, ..*self }.pack_matrix(&bytes)
         };
-        let zeros = matrix.zeros.as_ref().map(|zeros| pack(self, zeros));
-        Quantized { codes, scales: pack(self, &matrix.scales), zeros, ..*matrix }
+        let zeros = matrix.zeros.as_ref().map(|zeros| self.pack_matrix(zeros));
+        Quantized { codes, scales: self.pack_matrix(&matrix.scales), zeros, ..*matrix }
     }
 }
 

@@ -21,11 +21,10 @@ pub(super) fn pick(
         let table = unpacked(graph, packed, shape, repeats as i64);
         gather(graph, table)
     };
-    let pack = |matrix: &Weight| tile.pack(&matrix.reshape(&[&[1], matrix.shape()].concat()));
     let quantized = match matrix.encoding() {
-        None => return part(graph, pack(matrix), 1),
+        None => return part(graph, tile.pack_matrix(matrix), 1),
         Some(Encoding::Half(half)) => {
-            let picked = part(graph, pack(&matrix.cast(*half)), 1);
+            let picked = part(graph, tile.pack_matrix(&matrix.cast(*half)), 1);
             return graph.cast(picked, DType::F32);
         }
         Some(Encoding::Quantized(quantized)) => tile.pack_quantized(quantized),

@@ -100,7 +100,7 @@ fn winograd_with_each_size_of_patch() {
             Some(side) => case.input(DType::F32, &[sizes()[0].clone(), 43.into(), side.into(), side.into()]),
         };
         let y = conv(&mut case, x, [70, 43, 3, 3], 1, 1, 1);
-        let lowered = pipeline::lower(&pipeline::optimize(case.model(&[y]), &case.options).unwrap().0, &case.options);
+        let lowered = case.lowered(&[y]);
         assert!(
             lowered.kernels.iter().any(|kernel| kernel.to_string().contains(&format!("patch {patch}"))),
             "{side:?}"

@@ -73,7 +73,7 @@ fn encoder(layers: usize) -> (Case, Value) {
 
 /// The bytes of all slots, the most that is live at once, and the largest scratch, for one sequence of this length.
 pub fn memory(case: &Case, y: Value, tokens: i64) -> [i64; 3] {
-    let lowered = pipeline::lower(&pipeline::optimize(case.model(&[y]), &case.options).unwrap().0, &case.options);
+    let lowered = case.lowered(&[y]);
     let plan = &lowered.entries[0].plans[0];
     let mut dims = DimValues::default();
     dims.start(plan, |_, axis| [1, tokens, tokens][axis], |_| true);
@@ -123,7 +123,7 @@ fn memory_is_linear_in_the_tokens_and_close_to_what_is_live() {
 #[test]
 fn every_kernel_of_an_encoder_has_tiles_for_many_cores() {
     let (case, y) = encoder(1);
-    let lowered = pipeline::lower(&pipeline::optimize(case.model(&[y]), &case.options).unwrap().0, &case.options);
+    let lowered = case.lowered(&[y]);
     let (plan, mut dims) = (&lowered.entries[0].plans[0], DimValues::default());
     dims.start(plan, |_, axis| [1, 512, 1][axis], |_| true);
     let tiles =
@@ -135,7 +135,7 @@ fn every_kernel_of_an_encoder_has_tiles_for_many_cores() {
 fn layers_share_their_kernels() {
     let kernels = |layers: usize| {
         let (case, y) = encoder(layers);
-        pipeline::lower(&pipeline::optimize(case.model(&[y]), &case.options).unwrap().0, &case.options).kernels.len()
+        case.lowered(&[y]).kernels.len()
     };
     assert_eq!(kernels(12), kernels(2));
 }
@@ -152,10 +152,7 @@ fn kernels_that_differ_in_a_constant_or_a_start_are_shared() {
     };
     let pieces: Vec<Value> = (0..20).map(step).collect();
     let y = case.graph.concat(&pieces, 2);
-    assert!(
-        pipeline::lower(&pipeline::optimize(case.model(&[y]), &case.options).unwrap().0, &case.options).kernels.len()
-            <= 3
-    );
+    assert!(case.lowered(&[y]).kernels.len() <= 3);
     case.check("product", &[y], [7, 1, 1]);
 }
 

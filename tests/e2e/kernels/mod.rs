@@ -107,10 +107,13 @@ impl Case {
         }
     }
 
+    fn lowered(&self, outputs: &[Value]) -> onrush_passes::Lowered {
+        pipeline::lower(&pipeline::optimize(self.model(outputs), &self.options).unwrap().0, &self.options)
+    }
+
     /// The kind of each kernel that the plan dispatches, in order.
     fn dispatches(&self, outputs: &[Value]) -> Vec<&'static str> {
-        let lowered =
-            pipeline::lower(&pipeline::optimize(self.model(outputs), &self.options).unwrap().0, &self.options);
+        let lowered = self.lowered(outputs);
         let kind = |step: &onrush_artifact::Step| match step {
             onrush_artifact::Step::Dispatch(dispatch) => Some(lowered.kernels[dispatch.kernel.index()].kind()),
             _ => None,

@@ -70,7 +70,7 @@ fn tied(case: &mut Case, matrix: Weight) -> [Value; 2] {
 }
 
 fn weight_bytes(case: &Case, outputs: &[Value]) -> usize {
-    let lowered = pipeline::lower(&pipeline::optimize(case.model(outputs), &case.options).unwrap().0, &case.options);
+    let lowered = case.lowered(outputs);
     lowered.weights.iter().map(|weight| weight.len() * weight.dtype().size()).sum()
 }
 

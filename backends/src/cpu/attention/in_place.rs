@@ -16,10 +16,9 @@ const SIDE_BY_SIDE: usize = 4;
 fn totals<'b>(mut vectors: Vec<Value<'b>>) -> Value<'b> {
     let lanes = vectors.len();
     for block in (0..lanes.ilog2()).map(|power| 1 << power) {
-        let source = |lane: usize| if lane & block == 0 { lane } else { lanes + lane - block };
         let merge = |pair: &[Value<'b>]| {
-            pair[0].shuffle(pair[1], (0..lanes).map(source))
-                + pair[0].shuffle(pair[1], (0..lanes).map(|lane| source(lane) + block))
+            let [even, odd] = pair[0].swap_blocks(pair[1], block);
+            even + odd
         };
         vectors = vectors.chunks(2).map(merge).collect();
     }
