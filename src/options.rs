@@ -9,6 +9,7 @@ use std::sync::Arc;
 use onrush_ir::DType;
 use onrush_passes::Rounding;
 
+use crate::runtime::LoadOptions;
 use crate::{Error, Target};
 
 /// Is told the name of the stage in hand, how much of it is done, and its total. Any thread may call it.
@@ -28,6 +29,8 @@ pub struct Options {
     /// Never skip work whose factor is zero, since the other factor could be a NaN or an infinity.
     pub strict: bool,
     pub progress: Option<Progress>,
+    /// How [`load`](crate::load) loads the artifact. Compiling ignores it.
+    pub load: LoadOptions,
 }
 
 impl Default for Options {
@@ -40,6 +43,7 @@ impl Default for Options {
             weights: Weights::Exact,
             strict: false,
             progress: None,
+            load: LoadOptions::default(),
         }
     }
 }
@@ -55,7 +59,7 @@ impl Options {
 
     /// Hashes all that can change the artifact.
     pub(crate) fn hash(&self, hasher: &mut impl Hasher) {
-        let Self { target, dims, states, disabled, weights, strict, progress: _ } = self;
+        let Self { target, dims, states, disabled, weights, strict, progress: _, load: _ } = self;
         (target, dims, states, disabled, weights, strict).hash(hasher);
     }
 }

@@ -8,7 +8,7 @@ use onrush_artifact::{
 };
 
 use crate::code::Code;
-use crate::{Error, cpu};
+use crate::{Device, Error, LoadOptions, cpu};
 
 /// A compiled model, ready to run in any number of [`Session`](crate::Session)s. Clones share it.
 #[derive(Clone, Debug)]
@@ -27,9 +27,14 @@ impl Model {
     ///
     /// As with a shared library, the file may be replaced or deleted while it is loaded, but not changed in place.
     pub fn load(path: impl AsRef<Path>) -> Result<Self, Error> {
+        Self::load_with(path, &LoadOptions::default())
+    }
+
+    /// Like [`load`](Self::load), with options.
+    pub fn load_with(path: impl AsRef<Path>, options: &LoadOptions) -> Result<Self, Error> {
         let path = path.as_ref();
         let artifact = Artifact::open(path).map_err(|cause| Error::Artifact { path: Some(path.to_owned()), cause })?;
-        Self::new(artifact).map_err(|error| match error {
+        Self::new(artifact, options).map_err(|error| match error {
             Error::Unsupported(reason) => Error::Unsupported(format!("{}: {reason}", path.display())),
             error => error,
         })
@@ -37,12 +42,23 @@ impl Model {
 
     /// Loads a copy of an artifact that is in memory.
     pub fn from_bytes(bytes: &[u8]) -> Result<Self, Error> {
-        Self::new(Artifact::from_bytes(bytes).map_err(nameless)?)
+        Self::from_bytes_with(bytes, &LoadOptions::default())
     }
 
-    fn new(artifact: Artifact) -> Result<Self, Error> {
+    /// Like [`from_bytes`](Self::from_bytes), with options.
+    pub fn from_bytes_with(bytes: &[u8], options: &LoadOptions) -> Result<Self, Error> {
+        Self::new(Artifact::from_bytes(bytes).map_err(nameless)?, options)
+    }
+
+    fn new(artifact: Artifact, options: &LoadOptions) -> Result<Self, Error> {
         let manifest = artifact.manifest();
         let target = cpu::choose_target(&manifest.targets)?;
+        if let Some(device @ Device::Cuda(_)) = options.device {
+            let name = &manifest.targets[target].name;
+            return Err(Error::Unsupported(format!(
+                "cannot run on {device}: the artifact holds code for {name} and none for CUDA; use --device cpu"
+            )));
+        }
         let is_runnable = |entry: &Entry| entry.name == MAIN_ENTRY && plans(entry, target).next().is_some();
         let Some(entry) = manifest.entries.iter().position(is_runnable) else {
             return Err(Error::Unsupported(format!("the artifact has no '{MAIN_ENTRY}' plan for this machine")));

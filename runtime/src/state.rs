@@ -14,11 +14,27 @@ pub(crate) struct Held {
     dtype: DType,
     /// In the order of the model's axes.
     pub shape: Vec<usize>,
-    /// May be longer than the shape needs.
-    pub block: Block,
+    pub contents: Contents,
+}
+
+/// Where a state's bytes are. There may be more of them than the shape needs.
+#[derive(Debug)]
+pub(crate) enum Contents {
+    Host(Block),
 }
 
 impl Held {
+    /// The bytes of a state that is in the host's memory.
+    pub fn block(&self) -> &Block {
+        let Contents::Host(block) = &self.contents;
+        block
+    }
+
+    pub fn block_mut(&mut self) -> &mut Block {
+        let Contents::Host(block) = &mut self.contents;
+        block
+    }
+
     /// What a state is for a step that gives its input, or that is the first.
     pub fn start(model: &Model, state: &State, port: &Port, inputs: &Inputs) -> Result<Self, Error> {
         if let Some(tensor) = inputs.given(state.input as usize) {
@@ -60,17 +76,17 @@ impl Held {
 
     fn bytes(&self) -> Result<&[u8], Error> {
         let size = byte_size(self.dtype, &self.shape)?;
-        if size > self.block.len() {
-            return Err(Error::Internal(format!("a state of {size} bytes was given {}", self.block.len())));
+        if size > self.block().len() {
+            return Err(Error::Internal(format!("a state of {size} bytes was given {}", self.block().len())));
         }
         // SAFETY: the block is this long, and the shape only ever covers bytes that a copy or a plan has written.
-        Ok(unsafe { std::slice::from_raw_parts(self.block.as_ptr(), size) })
+        Ok(unsafe { std::slice::from_raw_parts(self.block().as_ptr(), size) })
     }
 }
 
 impl From<Tensor> for Held {
     fn from(tensor: Tensor) -> Self {
-        Self { dtype: tensor.dtype(), shape: tensor.shape().to_vec(), block: tensor.into_block() }
+        Self { dtype: tensor.dtype(), shape: tensor.shape().to_vec(), contents: Contents::Host(tensor.into_block()) }
     }
 }
 

@@ -13,17 +13,21 @@ use onrush_runtime::Model;
 use crate::{Error, Options, Source, compile_source};
 use store::Store;
 
-/// Loads an artifact, or compiles an ONNX model and loads the result. The options apply to ONNX models only.
+/// Loads an artifact, or compiles an ONNX model and loads the result. An artifact takes only [`Options::load`].
 ///
 /// Compiled models are kept in `$ONRUSH_CACHE_DIR`, or else in `onrush` under the user's cache folder. Those least
 /// recently used are deleted when the folder exceeds `$ONRUSH_CACHE_MIB` (8192 by default; 0 keeps nothing).
 pub fn load(path: &Path, options: &Options) -> Result<Model, Error> {
-    if is_artifact(path)? { Ok(Model::load(path)?) } else { load_onnx(Source::File(path), options) }
+    if is_artifact(path)? { Ok(Model::load_with(path, &options.load)?) } else { load_onnx(Source::File(path), options) }
 }
 
 /// Like [`load`], for a model in memory. An ONNX model must then hold all of its weights itself.
 pub fn load_bytes(bytes: &[u8], options: &Options) -> Result<Model, Error> {
-    if bytes.starts_with(&MAGIC) { Ok(Model::from_bytes(bytes)?) } else { load_onnx(Source::Bytes(bytes), options) }
+    if bytes.starts_with(&MAGIC) {
+        Ok(Model::from_bytes_with(bytes, &options.load)?)
+    } else {
+        load_onnx(Source::Bytes(bytes), options)
+    }
 }
 
 /// Whether a file is meant as an artifact and not as an ONNX model. Its first bytes decide, or failing them its name.
@@ -43,7 +47,7 @@ fn load_onnx(source: Source, options: &Options) -> Result<Model, Error> {
         && let Some(key) = key::of(source, options)
         && let Ok(entry) = store.lock(key)
     {
-        if let Ok(model) = Model::load(entry.path()) {
+        if let Ok(model) = Model::load_with(entry.path(), &options.load) {
             entry.touch();
             return Ok(model);
         }
@@ -52,7 +56,7 @@ fn load_onnx(source: Source, options: &Options) -> Result<Model, Error> {
             Err(Error::Io { path, .. }) if path == entry.path() => {}
             result => {
                 result?;
-                let model = Model::load(entry.path());
+                let model = Model::load_with(entry.path(), &options.load);
                 // The files may have changed while they were being compiled.
                 if key::of(source, options) != Some(key) {
                     entry.discard();
@@ -65,5 +69,5 @@ fn load_onnx(source: Source, options: &Options) -> Result<Model, Error> {
     let folder = tempfile::tempdir().map_err(Error::io(&std::env::temp_dir()))?;
     let path = folder.path().join("model.rush");
     compile_source(source, &path, options)?;
-    Ok(Model::load(path)?)
+    Ok(Model::load_with(path, &options.load)?)
 }

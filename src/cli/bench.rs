@@ -65,8 +65,8 @@ impl Bench {
     pub fn execute(self) -> Result {
         check_distinct(&self.dim)?;
         self.inputs.check_files_exist()?;
-        let model = self.compiler.load(&self.file, &[])?;
-        let mut session = self.execution.session(&model)?;
+        let model = self.compiler.load(&self.file, &[], &self.execution.load_options())?;
+        let mut session = self.execution.session(&model);
         let mut tensors = self.inputs.read(model.inputs())?;
         let is_made_up = made_up::complete(model.inputs(), &self.dim, &mut tensors)?;
         let mut inputs = views(&tensors);

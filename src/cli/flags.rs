@@ -6,7 +6,7 @@ use std::str::FromStr;
 
 use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use onrush::runtime::Model;
+use onrush::runtime::{LoadOptions, Model};
 use onrush::{Options, Pass, Target, Weights};
 use onrush_artifact::MAX_ELEMENTS;
 use onrush_run::{Failure, Result};
@@ -60,7 +60,7 @@ impl CompilerArgs {
     }
 
     /// Loads an artifact, or compiles an ONNX model.
-    pub fn load(&self, file: &Path, dims: &[Dim]) -> Result<Model> {
+    pub fn load(&self, file: &Path, dims: &[Dim], load: &LoadOptions) -> Result<Model> {
         let any_given = self.target.is_some()
             || self.weights.is_some()
             || !self.state.is_empty()
@@ -73,7 +73,11 @@ impl CompilerArgs {
                 file.display()
             )));
         }
-        self.apply(dims, |options| onrush::load(file, options))
+        self.apply(dims, |options| {
+            let mut options = options.clone();
+            options.load = load.clone();
+            onrush::load(file, &options)
+        })
     }
 }
 

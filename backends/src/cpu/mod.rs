@@ -103,7 +103,12 @@ pub fn compile(
     let mut infos = vec![];
     for (position, (kernel, object)) in kernels.iter().zip(&objects).enumerate() {
         let place = link::append(&mut code, object)?;
-        infos.push(KernelInfo { name: name(position, kernel), offset: place.start, size: place.end - place.start });
+        infos.push(KernelInfo {
+            name: name(position, kernel),
+            offset: place.start,
+            size: place.end - place.start,
+            block: None,
+        });
     }
     let description = TargetCode {
         name: target.name.clone(),

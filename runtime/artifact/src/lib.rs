@@ -7,6 +7,7 @@ mod condition;
 mod dtype;
 mod evaluate;
 mod format;
+mod host_steps;
 mod manifest;
 mod plan;
 mod print;

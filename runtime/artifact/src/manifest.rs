@@ -13,6 +13,12 @@ pub const MAX_ELEMENTS: i64 = 1 << 40;
 /// The entry point that computes exactly what the ONNX graph says.
 pub const MAIN_ENTRY: &str = "main";
 
+/// The [`TargetCode::architecture`] of NVIDIA's GPUs.
+pub const CUDA_ARCHITECTURE: &str = "nvptx64";
+
+/// Every buffer on a GPU, and the scratch, starts at a multiple of this many bytes.
+pub const DEVICE_ALIGNMENT: u64 = 256;
+
 /// Plans by entry point, target and rank, over one table of weights.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Manifest {
@@ -111,25 +117,47 @@ pub struct DefaultValue {
     pub shape: Vec<i64>,
 }
 
-/// Describes the position-independent machine code for one target.
+/// Describes the code for one target: position-independent machine code, or PTX.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct TargetCode {
     /// As `--target` spells it, with `host` resolved.
     pub name: String,
-    /// As `std::env::consts::ARCH` spells it.
+    /// As `std::env::consts::ARCH` spells it, or [`CUDA_ARCHITECTURE`].
     pub architecture: String,
-    /// What the code needs of the processor, as `is_x86_feature_detected!` and its Arm twin spell it.
+    /// What the code needs of the processor, as `is_x86_feature_detected!` and its Arm twin spell it. For a GPU,
+    /// the least compute capability, as in `sm_80`.
     pub features: Vec<String>,
     pub kernels: Vec<KernelInfo>,
 }
 
+impl TargetCode {
+    pub fn is_cuda(&self) -> bool {
+        self.architecture == CUDA_ARCHITECTURE
+    }
+}
+
 /// A function in a code section, with the signature [`KernelFn`].
+///
+/// For a GPU it is a module of PTX that ends in a NUL, with one entry of this name. The entry's parameters have 64 bits
+/// each: the buffers, the arguments, then the scratch. It is launched with one block for each tile, along `x`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct KernelInfo {
     pub name: String,
     /// Bytes from the start of the section.
     pub offset: u64,
     pub size: u64,
+    /// Present exactly on a GPU.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub block: Option<Block>,
+}
+
+/// What computes one tile on a GPU.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Block {
+    /// Along `x`.
+    pub threads: u32,
+    /// Dynamic shared memory.
+    pub shared_bytes: u32,
 }
 
 /// A kernel computes the tiles `begin..end`. Calls for disjoint ranges may run at once, each with its own 64-byte

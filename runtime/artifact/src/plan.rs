@@ -146,7 +146,7 @@ pub struct Dispatch {
     pub arguments: Vec<DimId>,
     /// May be 0.
     pub tiles: DimId,
-    /// Bytes of scratch that each thread needs.
+    /// Bytes of scratch that each thread needs, or on a GPU each tile.
     pub scratch: DimId,
     /// Arithmetic operations over all tiles; a multiply-add is two.
     pub flops: DimId,

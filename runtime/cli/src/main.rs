@@ -23,5 +23,5 @@ const EXAMPLES: &str = "Examples:
 
 fn main() -> ExitCode {
     let cli = Cli::parse();
-    exit_status(cli.run.run(|| Ok(Model::load(&cli.file)?)))
+    exit_status(cli.run.run(|options| Ok(Model::load_with(&cli.file, options)?)))
 }

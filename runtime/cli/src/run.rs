@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use clap::Args;
 use onrush_artifact::AtomicFile;
-use onrush_runtime::{Model, Session, Tensor, Threads};
+use onrush_runtime::{Device, LoadOptions, Model, Session, Tensor, Threads};
 
 use crate::arrays::npz;
 use crate::chunks::{self, Chunk};
@@ -38,45 +38,49 @@ pub struct ExecutionArgs {
     /// How many threads to use [default: one for each core]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=Threads::MAX as i64))]
     threads: Option<u16>,
-    /// The device to run on
-    #[arg(long, default_value = "cpu", value_parser = parse_device)]
-    device: String,
+    #[command(flatten)]
+    device: DeviceArgs,
 }
 
-fn parse_device(text: &str) -> Result<String, &'static str> {
-    match text.split_once(':') {
-        None if matches!(text, "cpu" | "cuda") => Ok(text.to_owned()),
-        Some(("cuda", index)) if index.parse::<u32>().is_ok() => Ok(text.to_owned()),
-        _ => Err("expected cpu, cuda or cuda:N"),
+#[derive(Args, Debug)]
+pub struct DeviceArgs {
+    /// Where to run [default: what the artifact was compiled for]
+    #[arg(long, value_name = "cpu|cuda[:N]")]
+    device: Option<Device>,
+}
+
+impl DeviceArgs {
+    pub fn load_options(&self) -> LoadOptions {
+        let mut options = LoadOptions::default();
+        options.device = self.device;
+        options
     }
 }
 
 impl ExecutionArgs {
-    pub fn session(&self, model: &Model) -> Result<Session> {
-        Ok(Session::with_threads(model, self.threads(model)?))
+    pub fn load_options(&self) -> LoadOptions {
+        self.device.load_options()
     }
 
-    pub fn threads(&self, model: &Model) -> Result<Threads> {
-        if self.device != "cpu" {
-            let (device, target) = (&self.device, model.target());
-            return Err(Failure::Refused(format!(
-                "cannot run on {device}: the artifact holds code for {target} and none for CUDA; use --device cpu"
-            )));
-        }
-        Ok(Threads::new(self.threads.unwrap_or(0).into()))
+    pub fn session(&self, model: &Model) -> Session {
+        Session::with_threads(model, self.threads())
+    }
+
+    pub fn threads(&self) -> Threads {
+        Threads::new(self.threads.unwrap_or(0).into())
     }
 }
 
 impl RunArgs {
     /// Runs the model that `load` gives. That may take a compilation, so a wrong path is reported before it is called.
-    pub fn run(&self, load: impl FnOnce() -> Result<Model>) -> Result {
+    pub fn run(&self, load: impl FnOnce(&LoadOptions) -> Result<Model>) -> Result {
         self.inputs.check_files_exist()?;
         let output = self.output.as_deref().map(Output::create).transpose()?;
-        let model = load()?;
+        let model = load(&self.execution.load_options())?;
         if self.check_weights {
             model.check_weights()?;
         }
-        let mut session = self.execution.session(&model)?;
+        let mut session = self.execution.session(&model);
         let inputs = self.inputs.read(model.inputs())?;
         let tensors = match &self.chunk {
             Some(chunk) => chunks::run(&mut session, &inputs, chunk)?,

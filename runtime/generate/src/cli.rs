@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use clap::Args;
 use onrush_run::{ExecutionArgs, Failure, Result, print_json, printable};
-use onrush_runtime::Model;
+use onrush_runtime::{LoadOptions, Model};
 
 use crate::{Error, Finish, Generator, Options};
 
@@ -54,7 +54,7 @@ struct Report {
 
 impl GenerateArgs {
     /// Generates with the model that `load` gives. That may take a compilation, so the options are checked first.
-    pub fn run(&self, file: &Path, load: impl FnOnce() -> Result<Model>) -> Result {
+    pub fn run(&self, file: &Path, load: impl FnOnce(&LoadOptions) -> Result<Model>) -> Result {
         let &Self { max_tokens, temperature, top_k, top_p, seed, .. } = self;
         let options = Options { max_tokens, temperature, top_k, top_p, seed };
         options.check().map_err(|error| Failure::Usage(error.to_string()))?;
@@ -63,8 +63,8 @@ impl GenerateArgs {
             error => Failure::in_file(file, error),
         };
 
-        let model = load()?;
-        let generator = Generator::with_threads(&model, self.execution.threads(&model)?).map_err(refusal)?;
+        let model = load(&self.execution.load_options())?;
+        let generator = Generator::with_threads(&model, self.execution.threads()).map_err(refusal)?;
         let prompt =
             if self.chat { generator.encode_chat(&[("user", &self.prompt)]) } else { generator.encode(&self.prompt) };
         let mut report = Report { prompt_ids: prompt.map_err(refusal)?, ..Report::default() };

@@ -24,5 +24,5 @@ const EXAMPLES: &str = "Examples:
 
 fn main() -> ExitCode {
     let cli = Cli::parse();
-    exit_status(cli.generate.run(&cli.file, || Ok(Model::load(&cli.file)?)))
+    exit_status(cli.generate.run(&cli.file, |options| Ok(Model::load_with(&cli.file, options)?)))
 }

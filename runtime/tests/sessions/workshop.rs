@@ -112,7 +112,7 @@ pub struct Workpiece {
 
 impl Workpiece {
     pub fn new(inputs: Vec<Port>, plans: Vec<Plan>) -> Self {
-        let kernels = vec![KernelInfo { name: "add".into(), offset: 0, size: jump_to(add).len() as u64 }];
+        let kernels = vec![KernelInfo { name: "add".into(), offset: 0, size: jump_to(add).len() as u64, block: None }];
         let architecture = std::env::consts::ARCH.into();
         let manifest = Manifest {
             entries: vec![Entry { name: MAIN_ENTRY.into(), inputs, outputs: vec![vector("y")], plans }],

@@ -62,6 +62,8 @@ impl Manifest {
             for kernel in &target.kernels {
                 let inside = kernel.offset < size && kernel.size <= size - kernel.offset;
                 ensure!(inside, "kernel '{}' lies outside the code for {}", kernel.name, target.name);
+                let is_launchable = kernel.block.is_some() == target.is_cuda();
+                ensure!(is_launchable, "kernel '{}' must have a block exactly if it is for a GPU", kernel.name);
             }
         }
         Ok(())

@@ -76,7 +76,7 @@ pub fn manifest() -> Manifest {
             name: "x86-64-v2".into(),
             architecture: "x86_64".into(),
             features: vec!["sse4.2".into()],
-            kernels: vec![KernelInfo { name: "scale".into(), offset: 8, size: 7 }],
+            kernels: vec![KernelInfo { name: "scale".into(), offset: 8, size: 7, block: None }],
         }],
         weights: vec![weight("x", 0, 16), weight("factor", 64, 8)],
         ..Manifest::default()

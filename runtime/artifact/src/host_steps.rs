@@ -1,0 +1,74 @@
+//! Finds the steps at which the host must wait for a GPU.
+
+use crate::{Condition, DimExpr, DimId, Manifest, Place, Plan, Step};
+
+impl Step {
+    /// Calls `visit` with each step in the order of the text, nested ones included.
+    pub fn visit<'a>(steps: &'a [Step], visit: &mut impl FnMut(&'a Step)) {
+        for step in steps {
+            visit(step);
+            match step {
+                Step::Branch { then, otherwise, .. } => {
+                    Step::visit(then, visit);
+                    Step::visit(otherwise, visit);
+                }
+                Step::Loop { body, .. } => Step::visit(body, visit),
+                _ => {}
+            }
+        }
+    }
+}
+
+impl Plan {
+    /// For each variable, whether it sets a size or a condition. The others are only checked, by [`Step::Require`], so
+    /// a run can go on without knowing them. The plan must be verified.
+    pub fn steering_variables(&self) -> Vec<bool> {
+        let mut used = vec![false; self.dims.len()];
+        let mut mark = |dim: &DimId| used[dim.index()] = true;
+        self.output_shapes.iter().flatten().for_each(&mut mark);
+        Step::visit(&self.steps, &mut |step| match step {
+            Step::Allocate { bytes, .. } | Step::Copy { bytes, .. } => mark(bytes),
+            Step::Dispatch(dispatch) => dispatch.dims().for_each(|dim| mark(&dim)),
+            Step::Assign(pairs) => pairs.iter().for_each(|(_, dim)| mark(dim)),
+            Step::Branch { condition, .. } | Step::Loop { condition, .. } => drop(Condition::map(condition, &mut mark)),
+            Step::Read { .. } | Step::Require(_) => {}
+        });
+
+        let mut steering = vec![false; self.variables as usize];
+        for (index, &expr) in self.dims.iter().enumerate().rev() {
+            if used[index] {
+                expr.operands().for_each(|operand| used[operand.index()] = true);
+                if let DimExpr::Variable(variable) = expr {
+                    steering[variable.index()] = true;
+                }
+            }
+        }
+        steering
+    }
+}
+
+impl Manifest {
+    /// The host steps of one of the plans: each [`Step::Read`] of a size or a condition that a GPU has computed, so
+    /// that the host cannot launch the next kernel until the earlier ones have ended. A plan for a CPU has none.
+    pub fn host_steps<'a>(&self, plan: &'a Plan) -> Vec<&'a Step> {
+        let mut found = Vec::new();
+        if !self.targets[plan.target as usize].is_cuda() {
+            return found;
+        }
+        let is_on_host = |place| match place {
+            Place::Input(input) => self.states.iter().all(|state| state.input != input),
+            Place::Weight(_) => true,
+            _ => false,
+        };
+        let steering = plan.steering_variables();
+        Step::visit(&plan.steps, &mut |step| {
+            if let Step::Read { variable, from } = step
+                && steering[variable.index()]
+                && !is_on_host(plan.buffers[from.index()].place)
+            {
+                found.push(step);
+            }
+        });
+        found
+    }
+}

@@ -1,0 +1,46 @@
+//! What a user can choose when a model is loaded.
+
+use std::fmt;
+use std::str::FromStr;
+
+use crate::Error;
+
+/// The options of [`Model::load_with`](crate::Model::load_with). Start from the default.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct LoadOptions {
+    /// Where the model runs. Loading fails if it cannot run there. By default that is what the artifact was compiled
+    /// for: the CPU, or the first GPU.
+    pub device: Option<Device>,
+}
+
+/// A processor that runs models. It parses from `cpu`, `cuda` and `cuda:N`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Device {
+    Cpu,
+    /// An NVIDIA GPU, numbered as the driver numbers those that the process can see.
+    Cuda(u32),
+}
+
+impl fmt::Display for Device {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Cpu => f.write_str("cpu"),
+            Self::Cuda(index) => write!(f, "cuda:{index}"),
+        }
+    }
+}
+
+impl FromStr for Device {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        let device = match text {
+            "cpu" => Some(Self::Cpu),
+            "cuda" => Some(Self::Cuda(0)),
+            _ => text.strip_prefix("cuda:").and_then(|index| index.parse().ok()).map(Self::Cuda),
+        };
+        device.ok_or_else(|| Error::Input("expected cpu, cuda or cuda:N".into()))
+    }
+}
