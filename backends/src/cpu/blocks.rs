@@ -14,6 +14,8 @@ use crate::mlir::Value;
 pub struct Blocks {
     pub rows: Dim,
     pub panels: Dim,
+    /// The most rows in a block.
+    pub most_rows: usize,
     tile: Tile,
     count: Dim,
     /// Register tiles in a block. Blocks are as equal as they can be.
@@ -37,7 +39,8 @@ impl Blocks {
     pub fn new(rows: Dim, columns: &Dim, tile: Tile, most_tiles: usize) -> Blocks {
         let all = rows.ceil_div(tile.rows as i64);
         let count = all.ceil_div(most_tiles as i64);
-        Blocks { rows, panels: columns.ceil_div(tile.columns as i64), tile, tiles: all.ceil_div(count.max(1)), count }
+        let (panels, most_rows) = (columns.ceil_div(tile.columns as i64), most_tiles * tile.rows);
+        Blocks { rows, panels, most_rows, tile, tiles: all.ceil_div(count.max(1)), count }
     }
 
     /// The last three axes of a grid.

@@ -89,6 +89,15 @@ impl Op {
                 reducible(Reducer::Max, x).and(same(ty, &Type::new(DType::I64, x.shape.clone())))
             }
             (Op::Contract, [lhs, rhs]) => contraction(lhs, rhs, ty),
+            (Op::Grouped, [lhs, order, starts, counts, visited, matrices @ ..]) if !matrices.is_empty() => {
+                ensure!(rank == 2 && ty.dtype.is_float(), "the result must be a matrix of floats");
+                matrices.iter().try_for_each(|matrix| contraction(lhs, matrix, ty))?;
+                let list = |length: &Dim| Type::new(DType::I64, [length.clone()]);
+                let (groups, most) = (counts.elements(), matrices.len() as i64 + 1);
+                ensure!(groups == most || groups == most - 1, "there must be a group for each matrix");
+                same(order, &list(&ty.shape[0])).and(same(visited, &list(&visited.elements())))?;
+                same(starts, &list(&groups)).and(same(counts, &list(&groups)))
+            }
             (Op::Conv { groups, axes }, [x, filters]) => convolution(x, filters, *groups, axes, ty),
             (Op::Attention(options), [q, k, v, masks @ ..]) => attention(options, [q, k, v], masks, ty),
             (Op::Measure(_), [x]) => {

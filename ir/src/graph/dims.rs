@@ -65,6 +65,7 @@ impl Op {
             | Op::Scan { .. }
             | Op::Sort { .. }
             | Op::Contract
+            | Op::Grouped
             | Op::Attention(_)
             | Op::Measure(_)
             | Op::Result(_) => vec![],

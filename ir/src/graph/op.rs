@@ -89,6 +89,13 @@ pub enum Op {
     /// `[batch.., rows.., k]` times `[batch.., k, n]` gives `[batch.., rows.., n]`, with one row axis or more.
     /// Operands and result have one arithmetic type, except that any pair of `I8` and `U8` gives `I32`.
     Contract,
+    /// `[rows, k]` times a `[k, n]` that differs from group to group of the rows, as in a mixture of experts.
+    ///
+    /// The operands are the left side; `order`, `starts`, `counts` and `visited`, each `I64` of rank 1; and from
+    /// [`Op::FIRST_MATRIX`] on, a constant matrix of floats for each group. Group `g` has the `counts[g]` rows that
+    /// `order` lists from `starts[g]` on. There may be one more group, whose results are zeros. Each row is in one
+    /// group, and `visited` names once each group that has rows.
+    Grouped,
     /// `[n, channels, space..]` with filters `[out, channels / groups, window..]` gives `[n, out, space..]`. Positions
     /// outside the operand are zero. Types are as for `Contract`.
     Conv {
@@ -213,6 +220,18 @@ pub struct Carried {
 }
 
 impl Op {
+    /// Where the matrices of [`Op::Grouped`] begin among its operands.
+    pub const FIRST_MATRIX: usize = 5;
+
+    /// Whether this operand is the right side of a product, or filters.
+    pub fn multiplies_by(&self, operand: usize) -> bool {
+        match self {
+            Op::Contract | Op::Conv { .. } => operand == 1,
+            Op::Grouped => operand >= Op::FIRST_MATRIX,
+            _ => false,
+        }
+    }
+
     /// Whether the node matters even if nothing uses its value. Such nodes keep their order, and no node moves from
     /// after one to before it. They have no value of their own, and their type is [`super::Type::nothing`].
     pub fn has_effect(&self) -> bool {
@@ -268,6 +287,7 @@ impl Op {
             Op::Scan { .. } => "scan",
             Op::Sort { .. } => "sort",
             Op::Contract => "contract",
+            Op::Grouped => "grouped",
             Op::Conv { .. } => "conv",
             Op::Attention(_) => "attention",
             Op::Measure(_) => "measure",

@@ -72,7 +72,7 @@ impl Display for Op {
         }
         f.write_str(self.name())?;
         match self {
-            Op::Iota | Op::Map(_) | Op::Reshape | Op::Broadcast | Op::Contract => Ok(()),
+            Op::Iota | Op::Map(_) | Op::Reshape | Op::Broadcast | Op::Contract | Op::Grouped => Ok(()),
             Op::Input(index) | Op::Result(index) => write!(f, " {index}"),
             Op::Constant(weight) => write!(f, " {weight}"),
             Op::DimValue(dim) => write!(f, " {dim}"),

@@ -215,6 +215,7 @@ pub fn evaluate(op: &Op, operands: &[Tensor], ty: &Type) -> Result<Tensor, Error
         (Op::Sort { descending }, [x]) => reductions::sort(x, *descending),
         (Op::Contract, [lhs, rhs]) if ty.dtype.is_float() => products::contract::<f64>(lhs, rhs, ty.dtype, shape),
         (Op::Contract, [lhs, rhs]) => products::contract::<i64>(lhs, rhs, ty.dtype, shape),
+        (Op::Grouped, _) => products::grouped(operands, ty.dtype, shape),
         (Op::Conv { groups, axes }, [x, filters]) if ty.dtype.is_float() => {
             products::convolve::<f64>(x, filters, *groups, axes, ty.dtype, shape)
         }

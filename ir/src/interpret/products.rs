@@ -5,7 +5,7 @@ use itertools::izip;
 use super::reductions::taps;
 use crate::graph::{Attention, WindowAxis};
 use crate::tensor::element_count;
-use crate::{DType, Scalar, Tensor};
+use crate::{DType, Op, Scalar, Tensor};
 
 /// What sums are kept in: `f64` for floats, and for integers an `i64`, whose low bits are right for every type.
 pub(super) trait Wide: Copy + Default {
@@ -65,6 +65,21 @@ pub(super) fn contract<T: Wide>(lhs: &Tensor, rhs: &Tensor, dtype: DType, shape:
         }
     }
     Tensor::collect(dtype, shape, sums.into_iter().map(T::to_scalar))
+}
+
+pub(super) fn grouped(operands: &[Tensor], dtype: DType, shape: &[usize]) -> Tensor {
+    let [order, starts, counts, visited] = [1, 2, 3, 4].map(|table| widened::<i64>(&operands[table]));
+    let (lhs, depth, columns) = (widened::<f64>(&operands[0]), operands[0].shape()[1], shape[1]);
+    let mut sums = vec![0.0; element_count(shape)];
+    for group in visited.into_iter().map(|group| group as usize) {
+        let Some(matrix) = operands.get(Op::FIRST_MATRIX + group).map(widened) else { continue };
+        for index in order[starts[group] as usize..][..counts[group] as usize].iter().map(|&index| index as usize) {
+            for (k, &factor) in row(&lhs, index, depth).iter().enumerate() {
+                add_scaled(&mut sums[index * columns..][..columns], factor, row(&matrix, k, columns));
+            }
+        }
+    }
+    Tensor::collect(dtype, shape, sums.into_iter().map(Wide::to_scalar))
 }
 
 pub(super) fn convolve<T: Wide>(

@@ -69,6 +69,17 @@ pub struct Product {
     pub lhs: ExprId,
     pub rhs: Rhs,
     pub tile: Tile,
+    pub group: Option<Group>,
+}
+
+/// What data decides for each batch position of a grouped product. Both expressions are `I64`s of that position alone.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Group {
+    /// Which of the matrices, packed one after another, is the right operand. The sum is empty if there is no such.
+    pub matrix: ExprId,
+    pub matrices: usize,
+    /// How many of the rows there are. A group with none reads nothing.
+    pub rows: ExprId,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -169,6 +180,7 @@ impl Kernel {
             Family::Loops(_) if has(|expr| matches!(expr, Expr::Reduce { .. })) => "reduce",
             Family::Loops(_) if has(|expr| matches!(expr, Expr::Apply(..))) => "map",
             Family::Loops(_) => "copy",
+            Family::Product(Product { group: Some(_), .. }) => "grouped",
             Family::Product(_) => "product",
             Family::Winograd(_) => "winograd",
             Family::Attention(_) => "attention",

@@ -4,7 +4,7 @@ use std::fmt;
 
 use itertools::Itertools;
 
-use super::{Expr, ExprId, Family, Kernel, Load, Rhs, Source, Tile};
+use super::{Expr, ExprId, Family, Group, Kernel, Load, Rhs, Source, Tile};
 use crate::{Dim, Symbol};
 
 impl fmt::Display for ExprId {
@@ -64,6 +64,9 @@ impl fmt::Display for Family {
                     Rhs::Computed(rhs) => rhs.to_string(),
                 };
                 write!(f, "product of {} and {rhs}, tile {}: batch {}", p.lhs, p.tile, loops(&p.batch))?;
+                if let Some(Group { matrix, matrices, rows }) = p.group {
+                    write!(f, " with matrix {matrix} of {matrices} and {rows} of the")?;
+                }
                 write!(f, " rows {} column {} depth {}", loops(&p.rows), loops([&p.column]), loops(&p.depth))
             }
             Family::Winograd(w) => {

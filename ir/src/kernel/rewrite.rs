@@ -25,6 +25,7 @@ impl Family {
                 if let Rhs::Computed(rhs) = &mut f.rhs {
                     exprs.push(rhs);
                 }
+                exprs.extend(f.group.iter_mut().flat_map(|group| [&mut group.matrix, &mut group.rows]));
                 (vec![&mut f.batch, &mut f.rows, &mut f.depth], vec![&mut f.column], exprs)
             }
             Family::Winograd(f) => {

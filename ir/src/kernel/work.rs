@@ -44,6 +44,7 @@ impl Kernel {
     pub fn results(&self) -> Dim {
         match &self.family {
             Family::Loops(f) => iterations(&f.outer) * iterations(&f.ordered) * iterations(&f.inner),
+            Family::Product(f) if f.group.is_some() => iterations(&f.rows) * f.column.extent(),
             Family::Product(f) => iterations(&f.batch) * iterations(&f.rows) * f.column.extent(),
             Family::Winograd(f) => f.image.extent() * f.y.extent() * f.x.extent() * f.column.extent(),
             Family::Attention(f) => iterations(&f.batch) * f.query.extent() * f.column.extent(),

@@ -61,7 +61,7 @@ impl Encoder<'_> {
     fn rewrite(&mut self, old: &Graph) -> Graph {
         // Equal constants are one node, so every use of one gets the form that knows its encoding.
         let is_multiplier = |user: &Value, value: Value| {
-            matches!(old[*user].op, Op::Contract | Op::Conv { .. }) && old[*user].operands[1] == value
+            old[*user].operands.iter().enumerate().any(|(at, &it)| it == value && old[*user].op.multiplies_by(at))
         };
         let users = old.users();
         old.rebuild(|graph, value, new| match &old[value].op {
@@ -69,10 +69,14 @@ impl Encoder<'_> {
                 let encoded = self.encoded(weight);
                 (encoded == *weight).then(|| graph.constant(encoded))
             }
-            Op::Contract | Op::Conv { .. } => {
+            Op::Contract | Op::Grouped | Op::Conv { .. } => {
                 let node = &old[value];
-                let rhs = graph.constant(self.encoded(old.as_constant(node.operands[1])?));
-                Some(graph.add(node.op.clone(), &[new[node.operands[0].index()], rhs], node.ty.clone()))
+                let operands = node.operands.iter().enumerate().map(|(at, &operand)| match old.as_constant(operand) {
+                    Some(weight) if node.op.multiplies_by(at) => graph.constant(self.encoded(weight)),
+                    _ => new[operand.index()],
+                });
+                let operands: Vec<Value> = operands.collect();
+                Some(graph.add(node.op.clone(), &operands, node.ty.clone()))
             }
             Op::Gather { .. } => self.gather(graph, old, value, new),
             _ => None,

@@ -54,7 +54,7 @@ impl Folder<'_> {
         let known = node.operands.iter().map(known).collect::<Option<Vec<_>>>().and_then(|all| Known::of(node, &all));
         self.graph.origin = node.origin.clone();
         let operands = node.operands.iter().enumerate().map(|(position, &operand)| match (&node.op, position) {
-            (Op::Contract | Op::Conv { .. }, 1) => self.take(operand, Use::Packed),
+            (op, _) if op.multiplies_by(position) => self.take(operand, Use::Packed),
             _ if known.is_some() => self.take(operand, Use::Sparse),
             _ => self.take(operand, Use::Plain),
         });

@@ -22,7 +22,8 @@ pub(crate) struct Epilogue {
 }
 
 pub(crate) fn is_anchor(graph: &Graph, value: Value) -> bool {
-    matches!(graph[value].op, Op::Contract | Op::Conv { .. } | Op::Attention(_)) && !is_expression(graph, value)
+    matches!(graph[value].op, Op::Contract | Op::Grouped | Op::Conv { .. } | Op::Attention(_))
+        && !is_expression(graph, value)
 }
 
 /// The epilogue of each anchor, by the value that its kernel stores. Without `fuse`, they are all empty.
@@ -39,7 +40,7 @@ pub(super) fn find(graph: &Graph, fuse: bool) -> HashMap<Value, Epilogue> {
         let elements = graph[anchor].ty.elements();
         // A reshape of a convolution's or an attention's result is rarely contiguous in the order of its stores.
         let fits = |member: &Value| {
-            let suits = graph[*member].op != Op::Reshape || graph[anchor].op == Op::Contract;
+            let suits = graph[*member].op != Op::Reshape || matches!(graph[anchor].op, Op::Contract | Op::Grouped);
             suits && !taken[member.index()] && graph[*member].ty.elements() == elements
         };
         let (mut end, mut members) = (anchor, vec![]);

@@ -248,7 +248,8 @@ impl Walk<'_> {
         for (position, &operand) in node.operands.iter().enumerate() {
             let is_lhs = position == 0 && !matches!(node.op, Op::Attention(_));
             let lhs_site = || if self.is_separable(*anchor) { Site::Loops } else { Site::Sum };
-            let site = if is_lhs { lhs_site() } else { Site::Tile };
+            let is_table = node.op == Op::Grouped && position > 0;
+            let site = if is_lhs || is_table { lhs_site() } else { Site::Tile };
             self.read_whole(operand, step, site);
         }
         let operands = members.iter().flat_map(|&member| &self.graph[member].operands).unique();

@@ -91,7 +91,7 @@ pub(crate) fn is_expression(graph: &Graph, value: Value) -> bool {
         Op::Reshape | Op::Transpose { .. } | Op::Broadcast | Op::Slice { .. } => true,
         Op::Pad { .. } | Op::Concat { .. } | Op::Arrange { .. } => true,
         Op::Input(_) | Op::Scatter { .. } | Op::UpdateSlice { .. } | Op::Scan { .. } | Op::Sort { .. } => false,
-        Op::Contract | Op::Attention(_) => false,
+        Op::Contract | Op::Grouped | Op::Attention(_) => false,
         Op::Measure(_) | Op::Require(_) | Op::If(_) | Op::Loop(_) | Op::Result(_) => false,
     }
 }

@@ -67,7 +67,8 @@ impl Orders {
                 Some(first())
             }
             Op::Reduce { .. } | Op::Window { .. } | Op::Scan { .. } => Some(first()),
-            Op::Input(_) | Op::Constant(_) | Op::Iota | Op::DimValue(_) | Op::Sort { .. } | Op::Contract => None,
+            Op::Input(_) | Op::Constant(_) | Op::Iota | Op::DimValue(_) | Op::Sort { .. } => None,
+            Op::Contract | Op::Grouped => None,
             Op::Measure(_) | Op::Require(_) | Op::If(_) | Op::Loop(_) | Op::Result(_) => None,
         }
     }

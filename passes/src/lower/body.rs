@@ -60,8 +60,12 @@ impl<'k, 'r, 'a, 'b> Body<'k, 'r, 'a, 'b> {
 
     /// The position among the kernel's buffers of a weight that its family reads directly.
     pub fn weight(&mut self, weight: &Weight) -> usize {
-        let buffer = self.region.plan.weight(weight);
-        self.buffers.insert_full(buffer, Dim::new(weight.len() as i64)).0
+        self.part_of(weight, Dim::new(weight.len() as i64))
+    }
+
+    /// The same for a weight of which only so many elements are read.
+    pub fn part_of(&mut self, weight: &Weight, elements: Dim) -> usize {
+        self.buffers.insert_full(self.region.plan.weight(weight), elements).0
     }
 
     /// An element of an expression, from those of its operands, even if the value itself is stored.

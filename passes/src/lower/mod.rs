@@ -5,12 +5,13 @@
 //! | `region` | walks one graph, and gives each stored value a place |
 //! | `control` | branches and loops |
 //! | `body` | builds one kernel's expressions, with all that is fused into it |
-//! | `loops`, `product`, `winograd`, `attention` | the kernel for each kind of op |
+//! | `loops`, `product`, `grouped`, `winograd`, `attention` | the kernel for each kind of op |
 //! | `plan` | the tables of the plan |
 
 mod attention;
 mod body;
 mod control;
+mod grouped;
 mod loops;
 mod plan;
 mod product;

@@ -10,7 +10,7 @@ use super::region::Region;
 use crate::fusion::{Position, window_read};
 
 /// A weight as half floats, if that is its encoding.
-fn stored(weight: &Weight) -> Weight {
+pub(super) fn stored(weight: &Weight) -> Weight {
     if let Some(&Encoding::Half(half)) = weight.encoding() { weight.cast(half) } else { weight.clone() }
 }
 
@@ -47,7 +47,7 @@ impl Region<'_, '_, '_> {
             }
             None => Rhs::Computed(body.element(rhs, &Position::of(batch.iter().chain([&depth, &column])))),
         };
-        let product = Product { batch, rows, column, depth: vec![depth], lhs, rhs, tile };
+        let product = Product { batch, rows, column, depth: vec![depth], lhs, rhs, tile, group: None };
         body.finish_anchor(value, index, Family::Product(product));
     }
 
@@ -95,7 +95,7 @@ impl Region<'_, '_, '_> {
         body.finish_anchor(
             value,
             index,
-            Family::Product(Product { batch: vec![group], rows, column, depth, lhs, rhs, tile }),
+            Family::Product(Product { batch: vec![group], rows, column, depth, lhs, rhs, tile, group: None }),
         );
     }
 }

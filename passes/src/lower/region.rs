@@ -124,6 +124,7 @@ impl<'r, 'a, 'b> Region<'r, 'a, 'b> {
         let anchor = self.fusion.epilogue(value).map_or(value, |epilogue| epilogue.anchor);
         match &self.graph[anchor].op {
             Op::Contract => self.contract(value, anchor),
+            Op::Grouped => self.grouped(value, anchor, None),
             Op::Conv { groups, axes } if !fusion::is_expression(self.graph, anchor) => {
                 match self.winograd_patch(anchor, *groups, axes) {
                     Some(patch) => self.winograd(value, anchor, axes, patch),

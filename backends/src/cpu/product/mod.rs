@@ -11,6 +11,7 @@
 //! The left operand is read where it lies, through a pointer for each row. A convolution moves the pointers from tap
 //! to tap, and points those in the padding at zeros, so there is no im2col buffer.
 
+mod grouped;
 mod lhs;
 mod rhs;
 
@@ -56,6 +57,15 @@ pub struct ProductSchedule<'k> {
 /// Stores the results for a run of columns, given its offset in the panel.
 type StoreRun<'a, 'b> = dyn Fn(Run<'b>, Value<'b>) + 'a;
 
+/// The right operand at one position of the batch.
+struct Matrix<'b> {
+    number: Value<'b>,
+    /// The length of the first loop of the sum.
+    steps: Value<'b>,
+    /// How many rows it multiplies.
+    rows: Value<'b>,
+}
+
 /// Some rows of one panel, for one block of the depth.
 struct Pass<'f, 'b> {
     scope: Scope<'f, 'b>,
@@ -65,6 +75,7 @@ struct Pass<'f, 'b> {
     column: Value<'b>,
     /// A range of the first loop of the sum.
     depth: Range<Value<'b>>,
+    all_steps: Value<'b>,
     panel: Panel<'b>,
     /// Stands for the number of rows in the product, which tells the register tiles which heights they need.
     all_rows: Dim,
@@ -87,7 +98,8 @@ impl<'k> ProductSchedule<'k> {
 
         let mut scratch = Scratch::new();
         let (lhs, most_tiles) = Lhs::new(kernel, product, target, BLOCK_ROWS / tile.rows, &mut scratch);
-        let blocks = Blocks::new(iterations(&product.rows), product.column.extent(), tile, most_tiles);
+        let rows = if product.group.is_some() { grouped::any_rows() } else { iterations(&product.rows) };
+        let blocks = Blocks::new(rows, product.column.extent(), tile, most_tiles);
 
         let steps = lhs.steps(product);
         let inner: Dim = steps[1..].iter().product();
@@ -124,19 +136,26 @@ impl<'k> ProductSchedule<'k> {
     }
 
     fn emit_stretch<'b>(&self, call: &Call<'_, 'b>, stretch: &Stretch<'b>) {
-        let (b, batch) = (call.scope.builder(), stretch.outer[0]);
+        let batch = stretch.outer[0];
         let scope = call.scope.in_iteration(&self.product.batch, batch);
-        let Strip { rows, block_start, panel, column, is_new, wanted } = self.blocks.strip(&scope, stretch);
-        b.when(is_new, || self.lhs.prepare(call, &scope, self.product, wanted, block_start));
+        let matrix = Matrix { number: batch, steps: scope.index(&self.steps[0]), rows: scope.index(&self.blocks.rows) };
+        self.emit_strip(call, &scope, &matrix, self.blocks.strip(&scope, stretch));
+    }
 
-        let all = scope.index(&self.steps[0]);
-        let number = batch * scope.index(&self.blocks.panels) + panel;
+    fn emit_strip<'b>(&self, call: &Call<'_, 'b>, scope: &Scope<'_, 'b>, matrix: &Matrix<'b>, strip: Strip<'b>) {
+        let (b, Strip { rows, block_start, panel, column, is_new, wanted }) = (scope.builder(), strip);
+        b.when(is_new, || self.lhs.prepare(call, scope, self.product, wanted, block_start));
+
+        let (all, number) = (matrix.steps, matrix.number * scope.index(&self.blocks.panels) + panel);
         let pass = |depth: Range<Value<'b>>| {
             let emit = |panel: Panel<'b>, all_rows: Dim| {
                 let (scope, rows, depth) = (scope.clone(), rows.clone(), depth.clone());
-                self.emit_pass(call, &Pass { scope, rows, block_start, column, depth, panel, all_rows });
+                self.emit_pass(
+                    call,
+                    &Pass { scope, rows, block_start, column, depth, all_steps: all, panel, all_rows },
+                );
             };
-            let wide = || emit(self.wide_panel(call, &scope, number, column, depth.clone()), self.blocks.rows.clone());
+            let wide = || emit(self.wide_panel(call, scope, number, column, depth.clone()), self.blocks.rows.clone());
             if !self.is_narrow {
                 return wide();
             }
@@ -147,7 +166,7 @@ impl<'k> ProductSchedule<'k> {
                     if self.blocks.rows.known().is_some() { self.blocks.rows.clone() } else { at_most(few) },
                 )
             };
-            b.either(scope.index(&self.blocks.rows).below(few + 1), narrow, wide);
+            b.either(matrix.rows.below(few + 1), narrow, wide);
         };
         match self.chunk {
             None => pass(b.int(0)..all),
@@ -160,7 +179,7 @@ impl<'k> ProductSchedule<'k> {
 
     fn emit_pass<'b>(&self, call: &Call<'_, 'b>, pass: &Pass<'_, 'b>) {
         let (b, tile, scope) = (call.scope.builder(), self.product.tile, &pass.scope);
-        let (is_first, is_last) = (pass.depth.start.equals(0), pass.depth.end.equals(scope.index(&self.steps[0])));
+        let (is_first, is_last) = (pass.depth.start.equals(0), pass.depth.end.equals(pass.all_steps));
         let is_last = if self.chunk.is_some() { is_last } else { is_first };
         b.for_each(pass.rows.clone(), tile.rows, |first| {
             let rows = first..(first + tile.rows).min(pass.rows.end);
@@ -290,7 +309,8 @@ fn fold_taps<'b>(
 
 impl Schedule for ProductSchedule<'_> {
     fn grid(&self) -> Vec<Dim> {
-        [vec![iterations(&self.product.batch)], self.blocks.grid()].concat()
+        let inner = if self.product.group.is_some() { vec![self.blocks.panels.clone()] } else { self.blocks.grid() };
+        [vec![iterations(&self.product.batch)], inner].concat()
     }
 
     fn scratch(&self) -> &Scratch {
@@ -299,6 +319,9 @@ impl Schedule for ProductSchedule<'_> {
 
     fn emit(&self, call: &Call) {
         self.lhs.start(call, self.product);
-        call.for_stretches(&self.grid(), |stretch| self.emit_stretch(call, &stretch));
+        call.for_stretches(&self.grid(), |stretch| match &self.product.group {
+            Some(group) => self.emit_group(call, group, &stretch),
+            None => self.emit_stretch(call, &stretch),
+        });
     }
 }

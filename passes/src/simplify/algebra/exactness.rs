@@ -19,7 +19,7 @@ pub(super) fn needed(graph: &Graph) -> Vec<bool> {
         }
         let is_sum = matches!(
             node.op,
-            Op::Contract | Op::Conv { .. } | Op::Attention(_) | Op::Reduce { reducer: Reducer::Sum, .. }
+            Op::Contract | Op::Grouped | Op::Conv { .. } | Op::Attention(_) | Op::Reduce { reducer: Reducer::Sum, .. }
         );
         let is_addition = matches!(node.op, Op::Map(ScalarOp::Binary(Binary::Add | Binary::Sub)));
         let may_cancel = is_addition && !never_negative[value.index()];
