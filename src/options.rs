@@ -107,6 +107,8 @@ named! {
     Winograd = "winograd",
     /// Without it a step copies each cache, which then cannot be truncated.
     State = "state",
+    /// Without it every weight is stored dense, and dead channels are computed.
+    Sparsity = "sparsity",
 }
 
 named! {

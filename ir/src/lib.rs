@@ -22,7 +22,7 @@ pub use onrush_artifact::{self as artifact, DType, Extent, Fragment, MAX_ELEMENT
 pub use scalar::{Binary, Reducer, Scalar, ScalarOp, Unary};
 pub use target::{Architecture, Target, UnknownTarget};
 pub use tensor::Tensor;
-pub use weight::{Encoding, Quantized, Weight};
+pub use weight::{Encoding, Pattern, Quantized, Sparsity, Weight};
 
 /// A statement about sizes.
 pub type Condition = onrush_artifact::Condition<Dim>;

@@ -16,7 +16,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use melior::ir::Module;
 use onrush_ir::artifact::{KernelInfo, TargetCode};
-use onrush_ir::kernel::{Family, Kernel, Launch};
+use onrush_ir::kernel::{Family, Kernel, Launch, Product, Rhs};
 use onrush_ir::{DType, Dim, Target};
 use tiles::{Call, Scratch};
 
@@ -43,6 +43,9 @@ trait Schedule {
 fn schedule<'k>(kernel: &'k Kernel, target: &Target) -> Box<dyn Schedule + 'k> {
     match &kernel.family {
         Family::Loops(loops) => Box::new(loops::LoopSchedule::new(kernel, loops, target)),
+        Family::Product(product @ Product { rhs: Rhs::Lists { buffer, lists }, .. }) => {
+            Box::new(product::SparseSchedule::new(kernel, product, *buffer, *lists, target))
+        }
         Family::Product(product) => Box::new(product::ProductSchedule::new(kernel, product, target)),
         Family::Winograd(conv) => Box::new(winograd::WinogradSchedule::new(conv, target)),
         Family::Attention(attention) => Box::new(attention::AttentionSchedule::new(attention, target)),

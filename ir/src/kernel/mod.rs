@@ -5,6 +5,7 @@
 //! stored value does with [`Expr::Result`]. Tensors and their shapes are gone; there are only buffers and offsets.
 
 mod expr;
+mod lists;
 mod normalize;
 mod print;
 mod rewrite;
@@ -13,6 +14,7 @@ mod winograd;
 mod work;
 
 pub use expr::{Expr, ExprId, Exprs, Load, Lookup, Source};
+pub use lists::{Lists, Values};
 pub use tile::{Dot, Tile};
 pub use winograd::{Matrix, Transforms};
 pub use work::instructions;
@@ -93,6 +95,11 @@ pub enum Rhs {
         zeros: Option<usize>,
         bits: usize,
         block: usize,
+    },
+    /// A buffer that holds a matrix without its zeros, as [`Lists::join`] lays it out. The batch is of one.
+    Lists {
+        buffer: usize,
+        lists: Lists,
     },
     Computed(ExprId),
 }
@@ -181,6 +188,7 @@ impl Kernel {
             Family::Loops(_) if has(|expr| matches!(expr, Expr::Apply(..))) => "map",
             Family::Loops(_) => "copy",
             Family::Product(Product { group: Some(_), .. }) => "grouped",
+            Family::Product(Product { rhs: Rhs::Lists { .. }, .. }) => "sparse",
             Family::Product(_) => "product",
             Family::Winograd(_) => "winograd",
             Family::Attention(_) => "attention",

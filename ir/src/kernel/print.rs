@@ -61,6 +61,7 @@ impl fmt::Display for Family {
                         let zeros = zeros.map_or(String::new(), |zeros| format!(" - in{zeros}"));
                         format!("packed (int{bits} in{codes}{zeros}) * in{scales} in blocks of {block}")
                     }
+                    Rhs::Lists { buffer, lists } => format!("sparse in{buffer} in {lists}"),
                     Rhs::Computed(rhs) => rhs.to_string(),
                 };
                 write!(f, "product of {} and {rhs}, tile {}: batch {}", p.lhs, p.tile, loops(&p.batch))?;

@@ -56,7 +56,7 @@ impl Kernel {
     pub fn elements_read(&self, buffer: usize) -> Option<Dim> {
         let is_packed = match &self.family {
             Family::Product(product) => match product.rhs {
-                Rhs::Packed(packed) => packed == buffer,
+                Rhs::Packed(packed) | Rhs::Lists { buffer: packed, .. } => packed == buffer,
                 Rhs::Quantized { codes, scales, zeros, .. } => {
                     [codes, scales].contains(&buffer) || zeros == Some(buffer)
                 }

@@ -48,7 +48,7 @@ impl Weight {
     /// concatenations are seen through.
     pub fn as_map(&self) -> Option<(ScalarOp, Vec<Weight>)> {
         let (op, operands) = match &self.0.source {
-            Source::Data(_) | Source::Combine { .. } => return None,
+            Source::Data(_) | Source::Combine { .. } | Source::Computed { .. } => return None,
             Source::Map { op, operands } => (*op, operands.clone()),
             Source::View { of, shape, start, strides } => {
                 let (op, operands) = of.as_map()?;

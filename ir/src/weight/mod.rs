@@ -6,14 +6,17 @@
 mod access;
 mod encoding;
 mod read;
+mod sparsity;
 #[cfg(test)]
 mod tests;
 
 use std::hash::{Hash, Hasher};
+use std::ops::Range;
 use std::sync::Arc;
 
 use access::Access;
 pub use encoding::{Encoding, Quantized};
+pub use sparsity::{Pattern, Sparsity};
 
 use crate::fingerprint::fingerprint;
 use crate::tensor::{element_count, row_major_strides};
@@ -37,6 +40,7 @@ struct Inner {
     contents: u128,
     complexity: usize,
     encoding: Option<Encoding>,
+    sparsity: Option<Sparsity>,
 }
 
 /// Gives the elements in row-major order, whatever the shape.
@@ -65,14 +69,24 @@ enum Source {
         of: Weight,
         matrix: Tensor,
     },
+    /// See [`Weight::computed`].
+    Computed {
+        operands: Vec<Weight>,
+        recipe: u128,
+        make: Arc<Make>,
+    },
 }
+
+type Make = dyn Fn(&[Weight]) -> Vec<u8> + Send + Sync;
 
 impl Source {
     fn operands(&self) -> &[Weight] {
         match self {
             Source::Data(_) => &[],
             Source::View { of, .. } | Source::Combine { of, .. } => std::slice::from_ref(of),
-            Source::Concat { parts: operands, .. } | Source::Map { operands, .. } => operands,
+            Source::Concat { parts: operands, .. }
+            | Source::Map { operands, .. }
+            | Source::Computed { operands, .. } => operands,
         }
     }
 }
@@ -90,11 +104,12 @@ impl Weight {
             Source::Concat { ends, shape, .. } => fingerprint(&(3, ends, shape)),
             Source::Map { op, .. } => fingerprint(&(4, op)),
             Source::Combine { matrix, .. } => fingerprint(&(5, matrix)),
+            Source::Computed { recipe, .. } => fingerprint(&(6, recipe)),
         };
         let operands: Vec<u128> = source.operands().iter().map(|operand| operand.0.contents).collect();
         let complexity = source.operands().iter().map(Weight::complexity).fold(1, usize::saturating_add);
         let contents = fingerprint(&(dtype, step, operands));
-        Weight(Arc::new(Inner { name, dtype, shape, source, contents, complexity, encoding: None }))
+        Weight(Arc::new(Inner { name, dtype, shape, source, contents, complexity, encoding: None, sparsity: None }))
     }
 
     fn derive(&self, dtype: DType, shape: &[usize], source: Source) -> Weight {
@@ -134,7 +149,7 @@ impl Weight {
 
     pub fn reshape(&self, shape: &[usize]) -> Weight {
         assert_eq!(element_count(shape), self.len(), "reshaping {:?} to {shape:?}", self.shape());
-        Weight(Arc::new(Inner { shape: shape.to_vec(), encoding: None, ..Inner::clone(&self.0) }))
+        Weight(Arc::new(Inner { shape: shape.to_vec(), encoding: None, sparsity: None, ..Inner::clone(&self.0) }))
     }
 
     /// The weight whose element at `index` is this one's at the row-major offset `start + index . strides`.
@@ -170,6 +185,13 @@ impl Weight {
         let strides = self.strides();
         let (shape, strides): (Vec<_>, Vec<_>) = order.iter().map(|&axis| (self.shape()[axis], strides[axis])).unzip();
         self.view(&shape, 0, &strides)
+    }
+
+    /// A range of one axis.
+    pub fn slice(&self, axis: usize, range: Range<usize>) -> Weight {
+        let (mut shape, strides) = (self.shape().to_vec(), self.strides());
+        shape[axis] = range.len();
+        self.view(&shape, range.start * strides[axis] as usize, &strides)
     }
 
     /// The transpose of a matrix. `a.transposed() == b` if and only if `b.transposed() == a`.
@@ -218,6 +240,23 @@ impl Weight {
         self.derive(dtype, &shape, Source::Combine { of: self.clone(), matrix })
     }
 
+    /// `len` elements whose bytes `make` computes from the operands, all at once, whenever any of them is read. So it
+    /// should be short: join many with [`Weight::concat`]. `recipe` must tell `make` from every other function.
+    pub fn computed(
+        dtype: DType,
+        len: usize,
+        operands: &[Weight],
+        recipe: impl Hash,
+        make: impl Fn(&[Weight]) -> Vec<u8> + Send + Sync + 'static,
+    ) -> Weight {
+        let recipe = fingerprint(&(recipe, operands.iter().map(Weight::shape).collect::<Vec<_>>()));
+        operands[0].derive(
+            dtype,
+            &[len],
+            Source::Computed { operands: operands.to_vec(), recipe, make: Arc::new(make) },
+        )
+    }
+
     /// The same expression over other data. `replace` sees each stored tensor, in the shape that it was stored with, and
     /// returns a weight with equal elements.
     pub fn map_stored(&self, replace: &mut impl FnMut(&Weight) -> Weight) -> Weight {
@@ -227,7 +266,9 @@ impl Weight {
             Source::View { of, shape, start, strides } => {
                 return of.map_stored(replace).view(shape, *start, strides).reshape(self.shape());
             }
-            Source::Concat { parts: operands, .. } | Source::Map { operands, .. } => {
+            Source::Concat { parts: operands, .. }
+            | Source::Map { operands, .. }
+            | Source::Computed { operands, .. } => {
                 operands.iter_mut().for_each(|operand| *operand = operand.map_stored(replace));
             }
             Source::Combine { of, .. } => *of = of.map_stored(replace),

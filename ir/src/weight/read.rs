@@ -86,6 +86,11 @@ impl Weight {
                 }
             }
             Source::Map { .. } => access.scattered().copy(size, self.gather(&access.gathered()).bytes(), out),
+            Source::Computed { operands, make, .. } => {
+                let bytes = make(operands);
+                assert_eq!(bytes.len(), self.len() * size, "bytes computed for {self:?}");
+                access.copy(size, &bytes, out);
+            }
             Source::Combine { of, matrix } => {
                 let &[results, terms] = matrix.shape() else { unreachable!("a matrix has two axes") };
                 let shape = [self.len() / results, results];

@@ -37,6 +37,22 @@ pub struct Manifest {
     /// The names of the files that travel with the model, one per attachment section, in the same order.
     #[serde(default)]
     pub attachments: Vec<String>,
+    /// What became of the weights that have many zeros. It is for reports, and decides nothing.
+    #[serde(default)]
+    pub sparsity: Vec<SparsityNote>,
+}
+
+/// A weight with many zeros, and what the compiler did about them.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SparsityNote {
+    pub weight: String,
+    pub elements: u64,
+    pub zeros: u64,
+    /// Where the zeros lie: `unstructured`, `2:4`, `4x8 blocks` or `dead channels`.
+    pub pattern: String,
+    /// `sparse`, `dense`, or `removed` for dead channels.
+    pub choice: String,
+    pub reason: String,
 }
 
 /// The descriptive fields of the ONNX file.

@@ -44,6 +44,21 @@ impl Lhs {
         (Lhs::Staged { block: scratch.add(dtype, &pitch * (tiles * tile.rows) as i64), pitch }, tiles)
     }
 
+    /// For a schedule that reads whole vectors of `height` rows at a time, as if the sum were one loop.
+    pub fn in_vectors(kernel: &Kernel, product: &Product, height: usize, scratch: &mut Scratch) -> Lhs {
+        let lanes = product.tile.lanes;
+        let is_whole = matches!(&product.depth[..], [only] if only.extent().exact_div(lanes as i64).is_some());
+        match Self::in_place(kernel, product, &mut Scratch::new()) {
+            Some(Lhs::InPlace { buffer, load, stride, zeros: None }) if is_whole && stride == 1 => {
+                Lhs::InPlace { buffer, load, stride, zeros: None }
+            }
+            _ => {
+                let pitch = rounded_up(&iterations(&product.depth), lanes) + lanes as i64;
+                Lhs::Staged { block: scratch.add(kernel.exprs.dtype(product.lhs), &pitch * height as i64), pitch }
+            }
+        }
+    }
+
     fn in_place(kernel: &Kernel, product: &Product, scratch: &mut Scratch) -> Option<Lhs> {
         let Expr::Load(load @ Load { source: Source::Read(buffer), .. }) = &kernel.exprs[product.lhs] else {
             return None;

@@ -14,6 +14,7 @@
 mod grouped;
 mod lhs;
 mod rhs;
+mod sparse;
 
 use std::ops::Range;
 
@@ -21,6 +22,7 @@ use lhs::Lhs;
 use onrush_ir::kernel::{Dot, Kernel, Product, Rhs, iterations};
 use onrush_ir::{DType, Dim, Target};
 use rhs::Panel;
+pub use sparse::SparseSchedule;
 
 use super::Schedule;
 use super::blocks::{Blocks, Strip};
@@ -93,6 +95,7 @@ impl<'k> ProductSchedule<'k> {
             Rhs::Packed(buffer) if is_bytes => (kernel.reads[buffer], false),
             Rhs::Packed(buffer) => (dtype, kernel.reads[buffer] != dtype),
             Rhs::Quantized { .. } => (dtype, true),
+            Rhs::Lists { .. } => unreachable!("sparse products have a schedule of their own"),
             Rhs::Computed(rhs) => (kernel.exprs.dtype(rhs), false),
         };
 

@@ -29,7 +29,7 @@ pub enum Panel<'b> {
 const NIBBLES: usize = 8;
 
 /// About the bytes that memory delivers to one core in the time that it takes to answer.
-const STREAM_DISTANCE: usize = 4096;
+pub(super) const STREAM_DISTANCE: usize = 4096;
 
 impl ProductSchedule<'_> {
     /// Where a panel's stored weights start, and their bytes per step.
@@ -38,7 +38,7 @@ impl ProductSchedule<'_> {
         let (buffer, elements) = match self.product.rhs {
             Rhs::Packed(buffer) => (scope.buffer(buffer), self.registers.step_size()),
             Rhs::Quantized { codes, bits, .. } => (scope.buffer(codes), self.registers.step_size() * bits / 8),
-            Rhs::Computed(_) => return None,
+            Rhs::Lists { .. } | Rhs::Computed(_) => return None,
         };
         let start = buffer.at(number * (scope.index(&self.steps.iter().product::<Dim>()) * elements));
         Some((start, elements * buffer.dtype().size()))
