@@ -97,13 +97,15 @@ pub fn write(
     Ok(Report::new(&manifest, size.map_err(Error::io(output))?))
 }
 
-fn settings(options: &Options) -> Settings {
+/// What the passes from layout on may know and do.
+pub fn settings(options: &Options) -> Settings {
     Settings {
         target: options.target.clone(),
         layout: options.runs(Pass::Layout),
         fusion: options.runs(Pass::Fusion),
         winograd: options.runs(Pass::Winograd) && !options.strict,
         strict: options.strict,
+        largest_weight: None,
     }
 }
 

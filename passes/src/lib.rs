@@ -37,4 +37,6 @@ pub struct Settings {
     pub winograd: bool,
     /// Whether every product must be computed, even one with a factor that is known to be zero.
     pub strict: bool,
+    /// The most bytes of weights that one dispatch of a product should read.
+    pub largest_weight: Option<u64>,
 }

@@ -2,6 +2,7 @@
 
 mod cli;
 mod kernels;
+mod limits;
 mod random_graphs;
 mod stages;
 mod verify;

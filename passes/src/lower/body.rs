@@ -19,13 +19,16 @@ pub(super) struct Body<'k, 'r, 'a, 'b> {
     built: HashMap<(Value, Position), ExprId>,
     /// The nodes whose work the kernel does.
     computed: BTreeSet<Value>,
+    /// Known numbers that the kernel takes as arguments, so that others can share its code.
+    pub passed: HashMap<Symbol, Dim>,
 }
 
 impl<'k, 'r, 'a, 'b> Body<'k, 'r, 'a, 'b> {
     /// Starts a kernel that does the work of `value`.
     pub fn new(region: &'k mut Region<'r, 'a, 'b>, value: Value) -> Self {
         let computed = BTreeSet::from([value]);
-        Body { region, exprs: Exprs::default(), buffers: IndexMap::new(), built: HashMap::new(), computed }
+        let (built, passed) = Default::default();
+        Body { region, exprs: Exprs::default(), buffers: IndexMap::new(), built, computed, passed }
     }
 
     pub fn indices(&mut self, shape: &[Dim]) -> Vec<Symbol> {
@@ -157,7 +160,7 @@ impl<'k, 'r, 'a, 'b> Body<'k, 'r, 'a, 'b> {
 
     /// Adds the dispatch of a kernel that stores `value` at `index`.
     pub fn finish(self, family: Family, to: &Storage, index: &[Dim], value: ExprId, when: Option<ExprId>) {
-        let Body { region, exprs, buffers, computed, .. } = self;
+        let Body { region, exprs, buffers, computed, passed, .. } = self;
         let plan = &mut *region.plan;
         let reads: Vec<DType> = buffers.keys().map(|buffer| plan.plan.buffers[buffer.index()].dtype).collect();
         let kernel =
@@ -170,7 +173,10 @@ impl<'k, 'r, 'a, 'b> Body<'k, 'r, 'a, 'b> {
             buffers.values().enumerate().map(read).sum::<Dim>() + kernel.results() * kernel.written().size() as i64;
         let flops = kernel.flops();
 
-        let (kernel, arguments) = plan.shared.generalized(&kernel);
+        let (kernel, mut arguments) = plan.shared.generalized(&kernel);
+        if !passed.is_empty() {
+            arguments.iter_mut().for_each(|dim| *dim = dim.substitute(|symbol| passed.get(symbol).cloned()));
+        }
         let entry = plan.shared.kernels.entry(kernel);
         let id = KernelId(entry.index() as u32);
         let launch = entry.or_insert_with_key(|kernel| (plan.shared.schedule)(kernel));

@@ -6,6 +6,7 @@
 //! | `control` | branches and loops |
 //! | `body` | builds one kernel's expressions, with all that is fused into it |
 //! | `loops`, `product`, `grouped`, `winograd`, `attention` | the kernel for each kind of op |
+//! | `pieces` | cuts weights that are too large to stream |
 //! | `plan` | the tables of the plan |
 
 mod attention;
@@ -13,6 +14,7 @@ mod body;
 mod control;
 mod grouped;
 mod loops;
+mod pieces;
 mod plan;
 mod product;
 mod region;

@@ -7,6 +7,7 @@ use onrush_ir::kernel::{Expr, Family, Load, Source, Tile, Transforms, Winograd};
 use onrush_ir::{Binary, DType, Dim, Reducer, Scalar, Symbol, Value, Weight};
 
 use super::body::Body;
+use super::pieces::Piece;
 use super::region::Region;
 use crate::estimate::Estimator;
 use crate::fusion::{Position, window_read};
@@ -49,13 +50,29 @@ impl Region<'_, '_, '_> {
 
     /// Stores `value`, which ends the epilogue of the convolution `anchor`.
     pub fn winograd(&mut self, value: Value, anchor: Value, axes: &[WindowAxis], patch: usize) {
-        let graph = self.graph;
-        let (source, shape) = (graph[anchor].operands[0], graph.shape(anchor));
-        let weight = graph.as_constant(graph[anchor].operands[1]).expect("the filters are constant");
-        let tile = Tile::choose(&self.plan.shared.settings.target, [DType::F32; 2], &shape[1]);
+        let weight = self.graph.as_constant(self.graph[anchor].operands[1]).expect("the filters are constant");
+        let tile = Tile::choose(&self.plan.shared.settings.target, [DType::F32; 2], &self.graph.shape(anchor)[1]);
+        // Reshaping forgets any encoding: transformed filters are not narrow.
+        let (weight, growth) = (weight.reshape(weight.shape()), (patch + 2).pow(2) as f64 / 9.0);
+        for piece in self.pieces(&weight, &[(0, tile.columns)], growth) {
+            self.winograd_piece([value, anchor], axes, patch, tile, &piece);
+        }
+    }
+
+    fn winograd_piece(
+        &mut self,
+        [value, anchor]: [Value; 2],
+        axes: &[WindowAxis],
+        patch: usize,
+        tile: Tile,
+        piece: &Piece,
+    ) {
+        let (graph, weight) = (self.graph, &piece.weight);
+        let (source, mut shape) = (graph[anchor].operands[0], graph.shape(anchor).to_vec());
+        shape[1] = Dim::new(weight.shape()[0] as i64);
 
         let mut body = Body::new(self, anchor);
-        let [image, column, y, x] = body.indices(shape).try_into().expect("the result has four axes");
+        let [image, column, y, x] = body.indices(&shape).try_into().expect("the result has four axes");
         let covered = |size: &Dim| size.ceil_div(patch as i64) * patch as i64 + 2;
         let input_shape = [graph.shape(source)[1].clone(), covered(&shape[2]), covered(&shape[3])];
         let [channel, input_y, input_x] = body.indices(&input_shape).try_into().expect("there are three");
@@ -75,7 +92,7 @@ impl Region<'_, '_, '_> {
         let term = body.exprs.apply(Binary::Mul, &factors);
         let direct = body.exprs.add(Expr::Reduce { reducer: Reducer::Sum, over, body: term }, DType::F32);
 
-        let index = Position::of([&image, &column, &y, &x]).index;
+        let index = vec![Dim::from(&image), body.in_whole(Some(piece), 0, &column), Dim::from(&y), Dim::from(&x)];
         let family = Winograd { patch, image, y, x, column, input_y, input_x, channel, input, filters, direct, tile };
         body.finish_anchor(value, index, Family::Winograd(family));
     }

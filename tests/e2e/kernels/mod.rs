@@ -4,6 +4,7 @@ mod attention;
 mod convolution;
 mod fusion;
 mod loops;
+mod pieces;
 mod product;
 
 use fastrand::Rng;
