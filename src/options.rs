@@ -6,7 +6,7 @@ use std::ops::RangeInclusive;
 use std::str::FromStr;
 use std::sync::Arc;
 
-use onrush_ir::DType;
+use onrush_ir::{DType, Gpu};
 use onrush_passes::Rounding;
 
 use crate::runtime::LoadOptions;
@@ -28,6 +28,8 @@ pub struct Options {
     pub weights: Weights,
     /// Never skip work whose factor is zero, since the other factor could be a NaN or an infinity.
     pub strict: bool,
+    /// Let a GPU's tensor cores round `f32` factors to 11 significant bits.
+    pub tf32: bool,
     pub progress: Option<Progress>,
     /// How [`load`](crate::load) loads the artifact. Compiling ignores it.
     pub load: LoadOptions,
@@ -42,6 +44,7 @@ impl Default for Options {
             disabled: Vec::new(),
             weights: Weights::Exact,
             strict: false,
+            tf32: false,
             progress: None,
             load: LoadOptions::default(),
         }
@@ -53,14 +56,30 @@ impl Options {
         !self.disabled.contains(&pass)
     }
 
+    /// Refuses options that contradict each other.
+    pub(crate) fn check(&self) -> Result<(), Error> {
+        if self.tf32 && self.target.gpu().is_none() {
+            let name = self.target.name();
+            return Err(Error::Options(format!(
+                "{name} has no TF32; leave that out, or give a target such as cuda:sm_80"
+            )));
+        }
+        Ok(())
+    }
+
+    /// The target, with what these options allow it.
+    pub(crate) fn processor(&self) -> Target {
+        self.target.gpu().map_or_else(|| self.target.clone(), |gpu| Target::Gpu(Gpu { tf32: self.tf32, ..*gpu }))
+    }
+
     pub(crate) fn report(&self, stage: &str, done: u64, total: u64) {
         self.progress.iter().for_each(|progress| progress(stage, done, total));
     }
 
     /// Hashes all that can change the artifact.
     pub(crate) fn hash(&self, hasher: &mut impl Hasher) {
-        let Self { target, dims, states, disabled, weights, strict, progress: _, load: _ } = self;
-        (target, dims, states, disabled, weights, strict).hash(hasher);
+        let Self { target, dims, states, disabled, weights, strict, tf32, progress: _, load: _ } = self;
+        (target, dims, states, disabled, weights, strict, tf32).hash(hasher);
     }
 }
 
@@ -120,6 +139,7 @@ named! {
     Mlir = "mlir",
     Llvm = "llvm",
     Asm = "asm",
+    Ptx = "ptx",
 }
 
 named! {

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use onrush_artifact::{Manifest, WEIGHT_ALIGNMENT, WeightInfo};
-use onrush_backends::cpu;
+use onrush_backends as backends;
 use onrush_ir::{Graph, Model, Weight};
 use onrush_passes::{self as passes, Loss, Lowered, Program, Settings};
 
@@ -31,9 +31,10 @@ pub(crate) fn compile_with(
 /// The passes from graph to graph, and what rounding the weights has cost.
 pub fn optimize(mut model: Model, options: &Options) -> Result<(Program, Loss), Error> {
     options.report("optimising", 0, 1);
+    options.check()?;
     verify(&model, "import")?;
     rewrite(&mut model, "quantize", |graph| {
-        graph.rewrite_nested(&mut |graph| passes::quantize(graph, &options.target))
+        graph.rewrite_nested(&mut |graph| passes::quantize(graph, &options.processor()))
     })?;
     if options.runs(Pass::Simplify) {
         passes::simplify(&mut model);
@@ -44,7 +45,7 @@ pub fn optimize(mut model: Model, options: &Options) -> Result<(Program, Loss), 
     let mut model = passes::share(&model);
     verify(&model, "share")?;
     options.report("encoding weights", 0, 1);
-    let loss = passes::encode(&mut model, &options.target, options.weights.rounding());
+    let loss = passes::encode(&mut model, &options.processor(), options.weights.rounding());
     verify(&model, "encode")?;
     let mut program = passes::state(model, &options.states, options.runs(Pass::State)).map_err(Error::Options)?;
     for (_, model) in &mut program.entries {
@@ -58,7 +59,8 @@ pub fn optimize(mut model: Model, options: &Options) -> Result<(Program, Loss), 
 /// From graphs to kernels, and the plans that call them.
 pub fn lower(program: &Program, options: &Options) -> Lowered {
     options.report("planning", 0, 1);
-    let mut lowered = passes::lower(program, &settings(options), &|kernel| cpu::launch(kernel, &options.target));
+    let mut lowered =
+        passes::lower(program, &settings(options), &|kernel| backends::launch(kernel, &options.processor()));
     for entry in &mut lowered.entries {
         entry.plans.iter_mut().for_each(|plan| passes::share_slots(plan, &entry.inputs));
     }
@@ -75,7 +77,7 @@ pub fn write(
 ) -> Result<Report, Error> {
     let Lowered { entries, kernels, weights } = lowered;
     let progress = |done: usize| options.report("compiling kernels", done as u64, kernels.len() as u64);
-    let (target, code) = cpu::compile(&kernels, &options.target, &progress)?;
+    let (target, code) = backends::compile(&kernels, &options.processor(), &progress)?;
     let manifest = Manifest {
         compiler: concat!("onrush ", env!("CARGO_PKG_VERSION")).into(),
         model: program.entries[0].1.info.clone(),
@@ -100,7 +102,7 @@ pub fn write(
 /// What the passes from layout on may know and do.
 pub fn settings(options: &Options) -> Settings {
     Settings {
-        target: options.target.clone(),
+        target: options.processor(),
         layout: options.runs(Pass::Layout),
         fusion: options.runs(Pass::Fusion),
         winograd: options.runs(Pass::Winograd) && !options.strict,

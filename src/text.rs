@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 
 use onrush_artifact::MAIN_ENTRY;
-use onrush_backends::cpu::{self, Form};
+use onrush_backends::{self as backends, Form};
 use onrush_ir::Model;
 
 use crate::{Error, Options, Stage, pipeline};
@@ -35,7 +35,7 @@ fn files(model: Model, stage: Stage, options: &Options) -> Result<Vec<(String, S
     }
 
     let lowered = pipeline::lower(&program, options);
-    let names = lowered.kernels.iter().enumerate().map(|(position, kernel)| cpu::name(position, kernel));
+    let names = lowered.kernels.iter().enumerate().map(|(position, kernel)| backends::name(position, kernel));
     let (form, extension) = match stage {
         Stage::Graph | Stage::Kernels => {
             let kernels: Vec<String> =
@@ -51,10 +51,14 @@ fn files(model: Model, stage: Stage, options: &Options) -> Result<Vec<(String, S
         }
         Stage::Mlir => (Form::Mlir, "mlir"),
         Stage::Llvm => (Form::Llvm, "ll"),
+        Stage::Asm | Stage::Ptx if options.target.gpu().is_some() => (Form::Assembly, "ptx"),
+        Stage::Ptx => {
+            return Err(Error::Options("only a GPU has PTX; give a target such as cuda:sm_80, or emit asm".into()));
+        }
         Stage::Asm => (Form::Assembly, "s"),
     };
     Ok(names
         .map(|name| format!("{name}.{extension}"))
-        .zip(cpu::print(&lowered.kernels, &options.target, form)?)
+        .zip(backends::print(&lowered.kernels, &options.processor(), form)?)
         .collect())
 }

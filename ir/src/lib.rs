@@ -20,7 +20,7 @@ pub use graph::{Graph, Node, Op, Type, Value};
 pub use model::{Input, Model, Variant};
 pub use onrush_artifact::{self as artifact, DType, Extent, Fragment, MAX_ELEMENTS, ModelInfo};
 pub use scalar::{Binary, Reducer, Scalar, ScalarOp, Unary};
-pub use target::{Architecture, Target, UnknownTarget};
+pub use target::{Architecture, Cpu, Gpu, Target, UnknownTarget};
 pub use tensor::Tensor;
 pub use weight::{Encoding, Pattern, Quantized, Sparsity, Weight};
 

@@ -24,6 +24,7 @@ def compile(
     state: States | None = None,
     disable: str | Iterable[str] = (),
     strict: bool = False,
+    tf32: bool = False,
     emit: str | None = None,
 ) -> Path:
     """Compile an ONNX model to an artifact, and return the artifact's path.
@@ -32,7 +33,7 @@ def compile(
     `{"batch": 1, "sequence": (1, 512)}`. `state` maps inputs to the outputs that a step carries into them.
     With `emit`, `output` is a folder that receives that stage as text.
     """
-    options = native_options(target, dim or {}, weights, state or {}, disable, strict)
+    options = native_options(target, dim or {}, weights, state or {}, disable, strict, tf32)
     if emit is None:
         path = Path(model).with_suffix(".rush") if output is None else Path(output)
         _native.compile(Path(model), path, options)
@@ -44,11 +45,11 @@ def compile(
 
 
 def native_options(
-    target: str, dims: Dims, weights: str, states: States, disable: str | Iterable[str], strict: bool
+    target: str, dims: Dims, weights: str, states: States, disable: str | Iterable[str], strict: bool, tf32: bool
 ) -> _native.Options:
     bounds = [(name, *_bounds(name, sizes)) for name, sizes in dims.items()]
     passes = [disable] if isinstance(disable, str) else list(disable)
-    return _native.Options(target, bounds, weights, _pairs(states), passes, strict)
+    return _native.Options(target, bounds, weights, _pairs(states), passes, strict, tf32)
 
 
 def _pairs(states: States) -> list[tuple[str, str]]:

@@ -29,6 +29,7 @@ class Options:
         states: list[tuple[str, str]],
         disable: list[str],
         strict: bool,
+        tf32: bool,
     ) -> None: ...
 
 @final

@@ -48,19 +48,21 @@ class InferenceSession:
         state: States | None = None,
         disable: str | Iterable[str] = (),
         strict: bool = False,
+        tf32: bool = False,
         disabled_optimizers: Iterable[str] | None = None,
         enable_fallback: bool = True,
     ) -> None:
         """Load an artifact, or compile an ONNX model into the cache and load the result.
 
-        `dim`, `weights`, `state`, `disable` and `strict` are those of `onrush.compile`, and apply to ONNX models only.
+        The keywords from `dim` to `tf32` are those of `onrush.compile`, and apply to ONNX models only.
         """
         # Importing numpy starts the threads of its BLAS, which `import onrush` should not do.
         from onrush import _ports
 
         _providers.check(providers)
         self._options = sess_options or SessionOptions()
-        options = native_options("host", {**self._options._dims, **(dim or {})}, weights, state or {}, disable, strict)
+        dims = {**self._options._dims, **(dim or {})}
+        options = native_options("host", dims, weights, state or {}, disable, strict, tf32)
         threads = max(self._options.intra_op_num_threads, 0)
         if isinstance(path_or_bytes, bytes | bytearray | memoryview):
             self._native = _native.load_bytes(bytes(path_or_bytes), options, threads)

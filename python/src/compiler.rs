@@ -20,6 +20,7 @@ impl Options {
         states: Vec<(String, String)>,
         disable: Vec<String>,
         strict: bool,
+        tf32: bool,
     ) -> PyResult<Self> {
         let mut options = onrush::Options::default();
         options.target = target.parse().map_err(|error| InvalidArgument::new_err(format!("{error}")))?;
@@ -28,6 +29,7 @@ impl Options {
         options.weights = weights.parse().map_err(of_compiler)?;
         options.states = states;
         options.strict = strict;
+        options.tf32 = tf32;
         Ok(Self(options))
     }
 }

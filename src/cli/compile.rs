@@ -47,9 +47,8 @@ impl Compile {
             return compiler.apply(&dims.dim, |options| onrush::emit(&model, stage, &output, options));
         }
         let start = Instant::now();
-        let (report, target) = compiler.apply(&dims.dim, |options| {
-            Ok((onrush::compile(&model, &output, options)?, options.target.name.clone()))
-        })?;
+        let (report, target) = compiler
+            .apply(&dims.dim, |options| Ok((onrush::compile(&model, &output, options)?, options.target.name())))?;
         let (output, seconds) = (output.display().to_string(), start.elapsed().as_secs_f64());
         if json {
             return print_json(&Outcome { output, target, report, seconds });

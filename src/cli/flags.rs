@@ -26,7 +26,7 @@ pub struct DimArgs {
 #[derive(Args)]
 #[command(next_help_heading = "Compiler options")]
 pub struct CompilerArgs {
-    /// The processor to compile for: host, x86-64-v2, x86-64-v3, x86-64-v4 or aarch64 [default: host]
+    /// The processor to compile for: host, x86-64-v2, x86-64-v3, x86-64-v4, aarch64, cuda:sm_80 or cuda:sm_90 [default: host]
     #[arg(long)]
     target: Option<Target>,
     /// How to store weights; all but exact round them, and compile reports the error [default: exact]
@@ -41,6 +41,9 @@ pub struct CompilerArgs {
     /// Never skip work that could carry a NaN or an infinity
     #[arg(long)]
     strict: bool,
+    /// Let a GPU's tensor cores round f32 factors to 11 significant bits
+    #[arg(long)]
+    tf32: bool,
 }
 
 impl CompilerArgs {
@@ -55,6 +58,7 @@ impl CompilerArgs {
         options.disabled = self.disable.clone();
         options.weights = self.weights.unwrap_or(options.weights);
         options.strict = self.strict;
+        options.tf32 = self.tf32;
         options.progress = Some(progress.callback());
         Ok(work(&options)?)
     }
@@ -66,6 +70,7 @@ impl CompilerArgs {
             || !self.state.is_empty()
             || !self.disable.is_empty()
             || self.strict
+            || self.tf32
             || !dims.is_empty();
         if any_given && onrush::is_artifact(file)? {
             return Err(Failure::Usage(format!(

@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use onrush_ir::kernel::{Expr, Kernel, Loops, iterations};
-use onrush_ir::{Dim, Symbol, Target};
+use onrush_ir::{Cpu, Dim, Symbol};
 
 use super::Schedule;
 use super::tiles::{Call, Part, Scratch};
@@ -35,13 +35,13 @@ enum Innermost {
 }
 
 /// The lanes of a vector: as many as fit the kernel's widest data, where indices count as 32 bits wide.
-pub fn lanes(kernel: &Kernel, target: &Target) -> usize {
+pub fn lanes(kernel: &Kernel, target: &Cpu) -> usize {
     let widest = kernel.exprs.iter().map(|(id, _)| kernel.exprs.dtype(id).size()).max().unwrap_or(4);
     target.vector_bytes / widest.min(4)
 }
 
 impl LoopSchedule {
-    pub fn new(kernel: &Kernel, loops: &Loops, target: &Target) -> LoopSchedule {
+    pub fn new(kernel: &Kernel, loops: &Loops, target: &Cpu) -> LoopSchedule {
         let mut nest = [&loops.outer[..], &loops.ordered, &loops.inner].concat();
         let (lanes, mut scratch) = (lanes(kernel, target), Scratch::new());
         let reductions: Vec<_> = kernel.exprs.iter().filter(|(_, expr)| matches!(expr, Expr::Reduce { .. })).collect();

@@ -7,7 +7,7 @@
 use std::ops::Range;
 
 use onrush_ir::kernel::{Dot, Tile};
-use onrush_ir::{DType, Dim, Target};
+use onrush_ir::{Cpu, DType, Dim};
 
 use crate::mlir::Value;
 
@@ -24,7 +24,7 @@ pub struct RegisterTile {
     pub tile: Tile,
     /// The type of the sums.
     pub dtype: DType,
-    target: Target,
+    target: Cpu,
 }
 
 /// The operands for some steps of the sum.
@@ -44,7 +44,7 @@ pub struct Steps<'a, 'b> {
 }
 
 impl RegisterTile {
-    pub fn new(tile: Tile, dtype: DType, target: &Target) -> RegisterTile {
+    pub fn new(tile: Tile, dtype: DType, target: &Cpu) -> RegisterTile {
         RegisterTile { tile, dtype, target: target.clone() }
     }
 

@@ -8,6 +8,7 @@ use onrush_ir::{DType, Dim};
 
 use super::Schedule;
 use super::tiles::{Call, Part, Scratch};
+use crate::element::ordinal;
 use crate::mlir::Value;
 
 /// The fewest candidates that are worth a sort.
@@ -40,7 +41,7 @@ impl<'k> SortSchedule<'k> {
                 let last = array.at((kept - 1).max(0) * 2).load(1);
                 let has_room = |state: &[Value<'b>]| state[0].below(count) & state[1].below(room);
                 let filled = b.repeat_while(&[next, kept], has_room, |state| {
-                    let ordinal = self.ordinal(scope.with(position, state[0]).value(*key));
+                    let ordinal = ordinal(scope.with(position, state[0]).value(*key), self.sort.descending);
                     array.at(state[1] * 2).store(ordinal);
                     array.at(state[1] * 2 + 1).store(state[0]);
                     vec![state[0] + 1, state[1] + (kept.equals(0) | ordinal.below(last)).cast(DType::I64)]
@@ -60,20 +61,6 @@ impl<'k> SortSchedule<'k> {
                 scope.with(rank, at).with_result(sorted.at(at * 2 + 1).load(1)).store()
             });
         });
-    }
-
-    /// An `I64` that orders as the key should.
-    fn ordinal<'b>(&self, key: Value<'b>) -> Value<'b> {
-        let ordinal = match key.dtype() {
-            dtype if dtype.is_float() => {
-                // Adding zero makes the two zeros equal.
-                let bits = (key.cast(DType::F64) + 0.0).bitcast(DType::I64);
-                key.equals(key).select(bits ^ ((bits >> 63) & i64::MAX), i64::MAX)
-            }
-            DType::U64 => key.bitcast(DType::I64) ^ i64::MIN,
-            _ => key.cast(DType::I64),
-        };
-        if self.sort.descending { !ordinal } else { ordinal }
     }
 }
 

@@ -9,7 +9,7 @@
 
 use itertools::{Itertools, iproduct};
 use onrush_ir::kernel::{Matrix, Transforms, Winograd};
-use onrush_ir::{DType, Dim, Scalar, Target};
+use onrush_ir::{Cpu, DType, Dim, Scalar};
 
 use super::Schedule;
 use super::blocks::{Blocks, Strip};
@@ -73,7 +73,7 @@ fn transform<'b>(matrix: &Matrix, element: impl Fn(usize, usize) -> Value<'b>, m
 }
 
 impl<'k> WinogradSchedule<'k> {
-    pub fn new(conv: &'k Winograd, target: &Target) -> Self {
+    pub fn new(conv: &'k Winograd, target: &Cpu) -> Self {
         let (tile, positions) = (conv.tile, (conv.patch + 2).pow(2));
         let width = rounded_up(conv.channel.extent(), tile.lanes);
         let tile_bytes = width.known().unwrap_or(1) as usize * positions * tile.rows * size_of::<f32>();

@@ -30,19 +30,28 @@ impl<'b> Scope<'_, 'b> {
         let inside = self.inside(&load.guards);
         let run = self.run_among(kernel.exprs.free_indices(id)).map(|(_, run)| run);
         let mask = both(inside, run.and_then(|run| run.active));
-        // Where all lanes agree, a failed guard redirects the load, which is cheaper than masking it.
+        // Where all lanes agree, a failed guard redirects a CPU's load, which is cheaper than masking it.
         let contiguous = |first: Value<'b>, lanes: usize| {
             let redirected = |holds: Value<'b>| holds.select(buffer.at(first), b.zeros(buffer.dtype()));
+            let single = |holds: Value<'b>| match b.is_gpu() {
+                true => fetch(buffer.at(first), 1, Some(holds)),
+                false => fetch(redirected(holds), 1, None),
+            };
             match (inside.lanes(), lanes) {
-                (1, 1) => fetch(redirected(inside), 1, None),
-                (1, _) => fetch(redirected(inside), lanes, run.and_then(|run| run.active)),
-                (_, 1) => inside.select(fetch(redirected(mask.any()), 1, None), 0),
+                (1, 1) => single(inside),
+                (1, _) if !b.is_gpu() => fetch(redirected(inside), lanes, run.and_then(|run| run.active)),
+                (_, 1) => inside.select(single(mask.any()), 0),
                 _ => fetch(buffer.at(first), lanes, Some(mask)),
             }
         };
         match self.spread(&load.offset) {
             Spread::Same(offset) => contiguous(offset, 1),
-            Spread::Steps { run, first, stride } if stride == 1 => contiguous(first, run.lanes),
+            Spread::Steps { run, first, stride } if stride == 1 && self.is_one_access(&load.offset, run) => {
+                contiguous(first, run.lanes)
+            }
+            Spread::Steps { run, first, stride } if b.is_gpu() => {
+                fetch(self.strided(buffer.at(first), &stride, run.lanes), run.lanes, Some(mask))
+            }
             // A size that may turn out to be 1, and broadcast.
             Spread::Steps { run, first, stride } if is_zero_or_one(&stride) => {
                 let repeated = || vec![contiguous(first.pinned(), 1).splat(run.lanes)];
@@ -91,7 +100,9 @@ impl<'b> Scope<'_, 'b> {
                 let first = |value: Value<'b>| if value.lanes() > 1 { value.shuffle(value, [0]) } else { value };
                 return buffer.at(offset).store_if(first(value), when.map(first));
             }
-            Spread::Steps { run, first, stride } if stride == 1 => (buffer.at(first), run),
+            Spread::Steps { run, first, stride } if stride == 1 && self.is_one_access(&kernel.store.offset, run) => {
+                (buffer.at(first), run)
+            }
             Spread::Steps { run, first, stride } => (self.strided(buffer.at(first), &stride, run.lanes), run),
             Spread::Each { run, values } => (buffer.at(values), run),
         };

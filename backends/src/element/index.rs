@@ -1,11 +1,14 @@
 //! Emits dims: sizes, offsets and guards.
 
 use itertools::Itertools;
-use onrush_ir::dim::{Atom, AtomKind};
+use onrush_ir::dim::{Atom, AtomKind, Term};
 use onrush_ir::{DType, Dim, Symbol, SymbolKind};
 
 use super::{Run, Scope};
 use crate::mlir::Value;
+
+/// The greatest magnitude that is counted in 32 bits. The rest is room for the threads that run past an end.
+const MOST_NARROW: i128 = 1 << 28;
 
 /// Which lanes of a dim are wanted.
 #[derive(Clone, Copy, PartialEq)]
@@ -30,6 +33,18 @@ impl<'b> Scope<'_, 'b> {
                 self.builder().lane_numbers(DType::I64, run.lanes) * self.index(&stride) + first
             }
         }
+    }
+
+    /// The type in which to count up to a dim. A GPU takes several instructions for 64 bits, so it uses 32 where they
+    /// provably suffice.
+    pub fn counter(&self, dim: &Dim) -> DType {
+        let fits = -MOST_NARROW <= dim.range().min && dim.range().max <= MOST_NARROW;
+        if fits && self.builder().is_gpu() { DType::I32 } else { DType::I64 }
+    }
+
+    /// A dim in the type of its [`Scope::counter`].
+    pub fn count(&self, dim: &Dim) -> Value<'b> {
+        self.index(dim).cast(self.counter(dim))
     }
 
     pub(super) fn spread(&self, dim: &Dim) -> Spread<'b> {
@@ -64,12 +79,18 @@ impl<'b> Scope<'_, 'b> {
     /// Sums and multiplies what changes least often first, so that those partial results leave the inner loops. The
     /// constant comes last, where it fits into an addressing mode.
     fn polynomial(&self, dim: &Dim, lanes: Lanes) -> Value<'b> {
-        let b = self.builder();
+        let (b, count) = (self.builder(), dim.terms().len() as i64);
+        let is_narrow =
+            |term: &&Term| b.is_gpu() && self.counter(&(Dim::from(Term::clone(term)) * count)) == DType::I32;
+        let (narrow, wide): (Vec<_>, Vec<_>) = dim.terms().iter().partition(is_narrow);
         let by_change = |value: &Value| (value.lanes(), value.depth());
-        let terms = dim.terms().iter().map(|term| {
-            let factors = term.factors.iter().map(|atom| self.atom(atom, lanes)).sorted_by_key(by_change);
-            factors.fold(b.int(term.coefficient), |product, factor| factor * product)
-        });
+        let product = |term: &Term, dtype: DType| {
+            let factors = term.factors.iter().map(|atom| self.atom(atom, lanes).cast(dtype)).sorted_by_key(by_change);
+            factors.fold(b.int(term.coefficient).cast(dtype), |product, factor| factor * product)
+        };
+        let narrow = narrow.into_iter().map(|term| product(term, DType::I32)).sorted_by_key(by_change);
+        let narrow = narrow.reduce(|sum, term| sum + term).map(|sum| sum.cast(DType::I64));
+        let terms = wide.into_iter().map(|term| product(term, DType::I64)).chain(narrow);
         let (constants, terms): (Vec<_>, Vec<_>) =
             terms.sorted_by_key(by_change).partition(|term| term.known().is_some());
         let constant = constants.into_iter().fold(b.int(dim.constant_term()), |sum, term| sum + term);
@@ -94,7 +115,7 @@ impl<'b> Scope<'_, 'b> {
 
     fn symbol(&self, symbol: &Symbol, lanes: Lanes) -> Value<'b> {
         if let SymbolKind::Argument(position) = symbol.kind {
-            return self.frame.arguments.to(DType::I64).plus(position as usize).read(1);
+            return self.argument(position as usize);
         }
         if let Some(position) = self.kernel().exprs.lookup_of(symbol) {
             return self.value(position).min(self.extent(symbol) - 1).max(0);
@@ -110,8 +131,9 @@ impl<'b> Scope<'_, 'b> {
             let sign = (b >> 63) | 1;
             (a, b) = (a * sign, b * sign);
         } else if range.min >= 0 {
-            // Vector units can divide 32-bit lanes by a constant, but not 64-bit ones.
-            let is_narrow = a.lanes() > 1 && range.max.max(divisor_range.max) <= u32::MAX.into();
+            // Vector units can divide 32-bit lanes by a constant, but not 64-bit ones. A GPU is slow at those.
+            let is_narrow =
+                (a.lanes() > 1 || self.builder().is_gpu()) && range.max.max(divisor_range.max) <= u32::MAX.into();
             return if is_narrow { (a.cast(DType::U32) / b.cast(DType::U32)).cast(DType::I64) } else { a / b };
         }
         // For a negative `a`, the floor of `a / b` is the complement of `!a / b`.

@@ -4,8 +4,10 @@
 //! a vector. What does not depend on that index is computed as a scalar, in the outermost loop that can hold it.
 
 mod access;
+mod aligned;
 mod index;
 mod interior;
+mod order;
 mod reduce;
 mod runs;
 
@@ -14,8 +16,10 @@ use std::collections::HashMap;
 use std::rc::Rc;
 
 pub use access::scattered_loads;
-use onrush_ir::kernel::{Expr, ExprId, Exprs, Kernel};
+pub use aligned::{alignment, offsets};
+use onrush_ir::kernel::{Expr, ExprId, Exprs, Kernel, iterations};
 use onrush_ir::{DType, Dim, Symbol};
+pub use order::ordinal;
 pub use reduce::is_better_scalar;
 pub use runs::{Run, Runs};
 
@@ -27,19 +31,34 @@ pub struct Frame<'b> {
     pub kernel: &'b Kernel,
     /// The lanes of a vector in a reduction that is free to choose.
     lanes: usize,
-    buffers: Value<'b>,
-    arguments: Value<'b>,
+    parameters: Parameters<'b>,
     /// Each expression by the values of the indices that it depends on.
     emitted: RefCell<HashMap<Occurrence, Value<'b>>>,
+}
+
+/// How a kernel gets its buffers and its integer arguments.
+pub enum Parameters<'b> {
+    /// Pointers to two tables.
+    Tables {
+        buffers: Value<'b>,
+        arguments: Value<'b>,
+    },
+    Listed {
+        buffers: Vec<Value<'b>>,
+        arguments: Vec<Value<'b>>,
+    },
 }
 
 /// An expression, whether all its guards are checked, and the identities of the runs of its indices.
 type Occurrence = (ExprId, bool, Vec<[usize; 3]>);
 
 impl<'b> Frame<'b> {
-    /// `buffers` and `arguments` point to the kernel's two tables.
-    pub fn new(kernel: &'b Kernel, lanes: usize, buffers: Value<'b>, arguments: Value<'b>) -> Self {
-        Frame { b: buffers.builder(), kernel, lanes, buffers, arguments, emitted: RefCell::default() }
+    pub fn new(kernel: &'b Kernel, lanes: usize, parameters: Parameters<'b>) -> Self {
+        let b = match &parameters {
+            Parameters::Tables { buffers, .. } => buffers.builder(),
+            Parameters::Listed { buffers, .. } => buffers[0].builder(),
+        };
+        Frame { b, kernel, lanes, parameters, emitted: RefCell::default() }
     }
 
     pub fn scope(&self) -> Scope<'_, 'b> {
@@ -68,7 +87,17 @@ impl<'f, 'b> Scope<'f, 'b> {
     /// The start of one of the buffers that the kernel reads, or after those, of the one that it writes.
     pub fn buffer(&self, position: usize) -> Value<'b> {
         let dtype = self.kernel().reads.get(position).copied().unwrap_or(self.kernel().written());
-        self.frame.buffers.to(DType::I64).plus(position).read_pointer(dtype)
+        match &self.frame.parameters {
+            Parameters::Tables { buffers, .. } => buffers.to(DType::I64).plus(position).read_pointer(dtype),
+            Parameters::Listed { buffers, .. } => buffers[position].to(dtype),
+        }
+    }
+
+    fn argument(&self, position: usize) -> Value<'b> {
+        match &self.frame.parameters {
+            Parameters::Tables { arguments, .. } => arguments.to(DType::I64).plus(position).read(1),
+            Parameters::Listed { arguments, .. } => arguments[position],
+        }
     }
 
     /// Gives an index a value, which must be within its extent from here on.
@@ -82,6 +111,8 @@ impl<'f, 'b> Scope<'f, 'b> {
 
     /// Gives a nest of indices the values that they have in one of its iterations.
     pub fn in_iteration(&self, nest: &[Symbol], iteration: Value<'b>) -> Self {
+        let is_narrow = self.counter(&iterations(nest)) == DType::I32;
+        let iteration = if is_narrow { iteration.cast(DType::I32) } else { iteration };
         self.with_all(nest, &iteration.delinearize(&self.extents(nest)))
     }
 
@@ -97,7 +128,8 @@ impl<'f, 'b> Scope<'f, 'b> {
             }
             Some(next)
         };
-        let positions = std::iter::successors(Some(first.delinearize(&extents)), next);
+        let first = first.delinearize(&extents).into_iter().map(|at| at.cast(DType::I64)).collect();
+        let positions = std::iter::successors(Some(first), next);
         positions.take(count).map(|position| self.with_all(nest, &position)).collect()
     }
 
@@ -105,7 +137,11 @@ impl<'f, 'b> Scope<'f, 'b> {
     pub fn across(&self, index: &Symbol, run: Run<'b>) -> Self {
         let is_always_valid =
             run.first.known().is_some_and(|first| i128::from(first) + run.lanes as i128 <= index.extent().range().min);
-        self.bound(index.id(), if is_always_valid { run } else { Run { first: run.first.pinned(), ..run } })
+        let first = run.first.cast(DType::I64);
+        self.bound(
+            index.id(),
+            Run { first: if is_always_valid && !run.is_aligned { first } else { first.pinned() }, ..run },
+        )
     }
 
     /// Gives [`Expr::Result`] its value.
@@ -143,17 +179,26 @@ impl<'f, 'b> Scope<'f, 'b> {
         body: &dyn Fn(&Self, &[Value<'b>]) -> Vec<Value<'b>>,
     ) -> Vec<Value<'b>> {
         let Some((index, inner)) = nest.split_first() else { return body(self, state) };
-        let b = self.builder();
-        b.fold(b.int(0)..self.extent(index), 1, state, |value, state| {
+        let (b, end) = (self.builder(), self.count(index.extent()));
+        b.fold(b.zero(end.dtype(), 1)..end, 1, state, |value, state| {
             self.with(index, value).fold_nest(inner, state, body)
         })
+    }
+
+    /// Makes a value that the schedule has worked out stand for an expression, at the indices in hand.
+    pub fn define(&self, id: ExprId, value: Value<'b>) {
+        self.frame.emitted.borrow_mut().insert(self.occurrence(id), value);
+    }
+
+    fn occurrence(&self, id: ExprId) -> Occurrence {
+        let runs = self.kernel().exprs.free_indices(id).iter().map(|&index| self.binding(index).identity());
+        (id, self.assumed.is_empty(), runs.collect())
     }
 
     /// A vector if the expression depends on the index that runs across lanes, and a scalar otherwise.
     pub fn value(&self, id: ExprId) -> Value<'b> {
         let (b, exprs) = (self.builder(), &self.kernel().exprs);
-        let runs: Vec<Run> = exprs.free_indices(id).iter().map(|&index| self.binding(index)).collect();
-        let key = (id, self.assumed.is_empty(), runs.iter().map(|run| run.identity()).collect());
+        let key = self.occurrence(id);
         if let Some(&value) = self.frame.emitted.borrow().get(&key).filter(|value| value.is_visible()) {
             return value;
         }
@@ -164,7 +209,8 @@ impl<'f, 'b> Scope<'f, 'b> {
             Expr::Load(load) => self.load(id, load),
             Expr::Apply(op, operands) => b.apply(*op, &operands.iter().map(|&id| self.value(id)).collect::<Vec<_>>()),
             Expr::Reduce { reducer, over, body } => {
-                let needs: Vec<Value> = runs.iter().flat_map(|run| [run.first].into_iter().chain(run.active)).collect();
+                let runs = exprs.free_indices(id).iter().map(|&index| self.binding(index));
+                let needs: Vec<Value> = runs.flat_map(|run| [run.first].into_iter().chain(run.active)).collect();
                 b.hoisted(&needs, || self.reduce(id, *reducer, over, *body))
             }
             Expr::Result => self.binding(Exprs::RESULT).first,

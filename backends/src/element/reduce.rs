@@ -39,7 +39,10 @@ impl<'b> Scope<'_, 'b> {
         let run = self.run_among(exprs.free_indices(id));
         match over.split_last() {
             Some((last, outer))
-                if run.is_none() && !last.extent().below(4) && !is_better_scalar(self.kernel(), body, last) =>
+                if run.is_none()
+                    && self.frame.lanes > 1
+                    && !last.extent().below(4)
+                    && !is_better_scalar(self.kernel(), body, last) =>
             {
                 self.across_lanes(reducer, outer, last, body, identity)
             }

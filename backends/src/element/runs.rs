@@ -13,6 +13,7 @@ pub struct Run<'b> {
     pub lanes: usize,
     /// The lanes that are within the range, unless all are.
     pub active: Option<Value<'b>>,
+    pub(super) is_aligned: bool,
 }
 
 impl<'b> Run<'b> {
@@ -21,12 +22,17 @@ impl<'b> Run<'b> {
     }
 
     pub fn full(first: Value<'b>, lanes: usize) -> Self {
-        Run { first, lanes, active: None }
+        Run { first, lanes, active: None, is_aligned: false }
+    }
+
+    /// A run that starts at a multiple of its lanes, where [`super::Scope::is_aligned`] holds for all that it accesses.
+    pub fn aligned(first: Value<'b>, lanes: usize) -> Self {
+        Run { is_aligned: true, ..Run::full(first, lanes) }
     }
 
     /// As many of the lanes as come before `end`.
     pub fn until(first: Value<'b>, end: Value<'b>, lanes: usize) -> Self {
-        Run { first, lanes, active: Some((end - first).first_lanes(lanes)) }
+        Run { active: Some((end - first).first_lanes(lanes)), ..Run::full(first, lanes) }
     }
 
     /// A vector that is `otherwise` in the lanes that are not active.

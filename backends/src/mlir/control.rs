@@ -22,8 +22,20 @@ impl Builder {
             Some(length) if length <= step as i64 => return body(range.start, state),
             _ => {}
         }
-        let block = self.yielding(&[&[Type::INDEX], &types(state)[..]].concat(), |now| body(now[0], &now[1..]));
-        let operands = [&[range.start, range.end, self.int(step)], state].concat();
+        let step = self.int(step).cast(range.start.dtype());
+        self.fold_by(range, step, state, body)
+    }
+
+    /// The same with a positive step of the range's type, which need not be a constant.
+    pub fn fold_by<'b>(
+        &'b self,
+        range: Range<Value<'b>>,
+        step: Value<'b>,
+        state: &[Value<'b>],
+        body: impl FnOnce(Value<'b>, &[Value<'b>]) -> Vec<Value<'b>>,
+    ) -> Vec<Value<'b>> {
+        let block = self.yielding(&[&[step.ty()], &types(state)[..]].concat(), |now| body(now[0], &now[1..]));
+        let operands = [&[range.start, range.end, step], state].concat();
         self.append(self.level(), ("scf.for", vec![]), &operands, &types(state), vec![block])
     }
 

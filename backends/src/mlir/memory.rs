@@ -1,4 +1,6 @@
 //! Pointers, loads and stores. A `Bool` is a bit in registers and a byte in memory.
+//!
+//! A CPU accesses a vector at any address. On a GPU it must start at a multiple of its size, or of 16 bytes.
 
 use onrush_ir::DType;
 
@@ -21,7 +23,7 @@ impl Builder {
 impl<'b> Value<'b> {
     /// This pointer, as one to another type.
     pub fn to(self, dtype: DType) -> Self {
-        if dtype == self.dtype() { self } else { self.retyped(Type::pointer(dtype)) }
+        if dtype == self.dtype() { self } else { self.retyped(Type { dtype, ..self.ty() }) }
     }
 
     /// The address of an element, or a vector of addresses for a vector of offsets.
@@ -52,7 +54,12 @@ impl<'b> Value<'b> {
 
     /// Loads from memory that does not change, so the load may be moved and shared. See [`Value::load_if`].
     pub fn read_if(self, lanes: usize, mask: Option<Self>) -> Self {
-        let (name, attributes, operands, ty) = self.loading(lanes, mask);
+        if let Some(holds) = self.branch(mask) {
+            return self.builder.hoisted(&[self, holds], || self.or_zero(holds, lanes, Self::read));
+        }
+        let (name, mut attributes, operands, ty) = self.loading(lanes, mask);
+        // This lets a GPU use its cache for constant data.
+        attributes.extend((self.builder.is_gpu && name == "llvm.load").then(|| ("invariant", "unit".into())));
         self.builder.pure(name, attributes, &operands, ty).cast(self.dtype())
     }
 
@@ -62,6 +69,9 @@ impl<'b> Value<'b> {
 
     /// Loads consecutive elements, or one from each of a vector of addresses. Lanes outside the mask are zero.
     pub fn load_if(self, lanes: usize, mask: Option<Self>) -> Self {
+        if let Some(holds) = self.branch(mask) {
+            return self.or_zero(holds, lanes, Self::load);
+        }
         let (name, attributes, operands, ty) = self.loading(lanes, mask);
         self.builder.effect(name, attributes, &operands, &[ty])[0].cast(self.dtype())
     }
@@ -73,10 +83,30 @@ impl<'b> Value<'b> {
     fn loading(self, lanes: usize, mask: Option<Self>) -> (&'static str, Attributes, Vec<Self>, Type) {
         let ty = Type::of(in_memory(self.dtype()), lanes);
         let Some(mask) = self.mask(lanes, mask) else {
-            return ("llvm.load", vec![("alignment", "1 : i64".into())], vec![self], ty);
+            return ("llvm.load", self.alignment(Some(lanes)), vec![self], ty);
         };
         let name = if self.lanes() == 1 { "llvm.intr.masked.load" } else { "llvm.intr.masked.gather" };
-        (name, vec![("alignment", "1 : i32".into())], vec![self, mask, self.builder.zero(ty.dtype, lanes)], ty)
+        (name, self.alignment(None), vec![self, mask, self.builder.zero(ty.dtype, lanes)], ty)
+    }
+
+    /// Of a plain access to so many lanes, or of a masked one.
+    fn alignment(self, lanes: Option<usize>) -> Attributes {
+        let whole = lanes.filter(|lanes| lanes.is_power_of_two()).unwrap_or(1) * self.dtype().size();
+        let bytes = if self.builder.is_gpu { whole.min(16) } else { 1 };
+        vec![("alignment", format!("{bytes} : {}", if lanes.is_some() { "i64" } else { "i32" }))]
+    }
+
+    /// A mask that is better spelled as a branch, which a GPU's assembler turns into a predicate.
+    fn branch(self, mask: Option<Self>) -> Option<Self> {
+        mask.filter(|mask| self.builder.is_gpu && mask.lanes() == 1 && mask.known() != Some(1))
+    }
+
+    fn or_zero(self, holds: Self, lanes: usize, fetch: fn(Self, usize) -> Self) -> Self {
+        self.builder.choose(
+            holds,
+            || vec![fetch(self.pinned(), lanes)],
+            || vec![self.builder.zero(self.dtype(), lanes)],
+        )[0]
     }
 
     /// A vector of addresses always needs a mask.
@@ -87,13 +117,16 @@ impl<'b> Value<'b> {
 
     /// Stores to consecutive elements, or to a vector of addresses, in the lanes of the mask.
     pub fn store_if(self, value: Self, mask: Option<Self>) {
+        if let Some(holds) = self.branch(mask) {
+            return self.builder.when(holds, || self.store(value));
+        }
         let (builder, value) = (self.builder, value.cast(in_memory(value.dtype())));
         match self.mask(value.lanes(), mask) {
-            None => drop(builder.effect("llvm.store", vec![("alignment", "1 : i64".into())], &[value, self], &[])),
+            None => drop(builder.effect("llvm.store", self.alignment(Some(value.lanes())), &[value, self], &[])),
             Some(mask) if value.lanes() == 1 => builder.when(mask, || self.store(value)),
             Some(mask) => {
                 let name = if self.lanes() == 1 { "llvm.intr.masked.store" } else { "llvm.intr.masked.scatter" };
-                builder.effect(name, vec![("alignment", "1 : i32".into())], &[value, self, mask], &[]);
+                builder.effect(name, self.alignment(None), &[value, self, mask], &[]);
             }
         }
     }

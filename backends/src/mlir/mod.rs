@@ -6,6 +6,7 @@
 //! [`Value::pinned`] keeps them below the point from which their address is valid.
 
 mod control;
+mod gpu;
 mod memory;
 mod module;
 mod scalar;
@@ -15,7 +16,8 @@ mod vector;
 use std::cell::RefCell;
 use std::collections::HashMap;
 
-pub use module::{Session, Signature};
+pub use gpu::WARP;
+pub use module::{Bounds, Session, Signature};
 use onrush_ir::{DType, Scalar};
 pub use value::Value;
 
@@ -31,9 +33,24 @@ pub struct Type {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Form {
     Plain,
-    Pointer,
+    Pointer(Space),
     /// An `F16` as MLIR's own type, on its way to or from an instruction that converts it.
     Half,
+    /// MLIR's `index`, in which it numbers threads and blocks.
+    Index,
+    /// A structure, which is how one instruction gives several registers.
+    Fields {
+        count: usize,
+        is_half: bool,
+    },
+}
+
+/// Which memory a pointer is into, by LLVM's number for it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Space {
+    Host = 0,
+    Global = 1,
+    Shared = 3,
 }
 
 impl Type {
@@ -44,18 +61,28 @@ impl Type {
     }
 
     pub const fn pointer(dtype: DType) -> Type {
-        Type { dtype, lanes: 1, form: Form::Pointer }
+        Type::pointer_in(Space::Host, dtype)
+    }
+
+    pub const fn pointer_in(space: Space, dtype: DType) -> Type {
+        Type { dtype, lanes: 1, form: Form::Pointer(space) }
     }
 
     /// Types without arithmetic of their own are held as integers.
     fn spelling(self) -> String {
-        let element = match self.dtype {
-            _ if self.form == Form::Pointer => "!llvm.ptr".into(),
-            _ if self.form == Form::Half => "f16".into(),
-            DType::Bool => "i1".into(),
-            DType::F32 => "f32".into(),
-            DType::F64 => "f64".into(),
-            dtype => format!("i{}", 8 * dtype.size()),
+        let element = match (self.form, self.dtype) {
+            (Form::Fields { count, is_half }, _) => {
+                let field = Type { form: if is_half { Form::Half } else { Form::Plain }, ..self }.spelling();
+                return format!("!llvm.struct<({})>", vec![field; count].join(", "));
+            }
+            (Form::Pointer(Space::Host), _) => "!llvm.ptr".into(),
+            (Form::Pointer(space), _) => format!("!llvm.ptr<{}>", space as u32),
+            (Form::Half, _) => "f16".into(),
+            (Form::Index, _) => "index".into(),
+            (Form::Plain, DType::Bool) => "i1".into(),
+            (Form::Plain, DType::F32) => "f32".into(),
+            (Form::Plain, DType::F64) => "f64".into(),
+            (Form::Plain, dtype) => format!("i{}", 8 * dtype.size()),
         };
         if self.lanes == 1 { element } else { format!("vector<{}x{element}>", self.lanes) }
     }
@@ -109,9 +136,24 @@ pub struct Builder {
     has_fma: bool,
     /// Whether there are instructions that convert between `F16` and `F32`.
     has_half: bool,
+    is_gpu: bool,
+}
+
+/// The attributes of `llvm.call_intrinsic`.
+fn call(intrinsic: &str, operands: usize) -> Attributes {
+    vec![
+        ("intrin", format!("{intrinsic:?}")),
+        ("operandSegmentSizes", format!("array<i32: {operands}, 0>")),
+        ("op_bundle_sizes", "array<i32>".into()),
+    ]
 }
 
 impl Builder {
+    /// Whether the function runs in each thread of a GPU. Lanes are then a thread's own registers.
+    pub fn is_gpu(&self) -> bool {
+        self.is_gpu
+    }
+
     /// The depth of the block that operations with effects go to.
     fn level(&self) -> usize {
         self.state.borrow().open.len() - 1
@@ -208,17 +250,16 @@ impl Builder {
         self.constant(Scalar::int(DType::I64, value))
     }
 
+    pub fn int32(&self, value: impl TryInto<i64>) -> Value<'_> {
+        self.int(value).cast(DType::I32)
+    }
+
     pub fn zero(&self, dtype: DType, lanes: usize) -> Value<'_> {
         self.constant(Scalar::zero(dtype)).splat(lanes)
     }
 
     /// Calls an intrinsic of LLVM's that has no effects.
     pub fn intrinsic(&self, name: &str, operands: &[Value], ty: Type) -> Value<'_> {
-        let attributes = vec![
-            ("intrin", format!("{name:?}")),
-            ("operandSegmentSizes", format!("array<i32: {}, 0>", operands.len())),
-            ("op_bundle_sizes", "array<i32>".into()),
-        ];
-        self.pure("llvm.call_intrinsic", attributes, operands, ty)
+        self.pure("llvm.call_intrinsic", call(name, operands.len()), operands, ty)
     }
 }

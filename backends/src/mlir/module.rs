@@ -9,7 +9,7 @@ use melior::dialect::{DialectHandle, DialectRegistry};
 use melior::ir::operation::{OperationBuilder, OperationLike};
 use melior::ir::{self, Attribute, BlockLike, Identifier, Location, Module, Region, RegionLike};
 use melior::pass::{PassManager, conversion};
-use onrush_ir::Target;
+use onrush_ir::{Cpu, Target};
 
 use super::memory::ZERO_BYTES;
 use super::{Block, Builder, Operation, Type, Value};
@@ -19,28 +19,83 @@ use crate::Error;
 pub struct Signature<'a> {
     pub name: &'a str,
     pub arguments: &'a [Type],
-    pub target: &'a Target,
+    /// For a GPU's kernel.
+    pub bounds: Option<Bounds>,
 }
 
-/// An MLIR context with the dialects that kernels use. Each thread needs its own.
+/// What the assembler divides a multiprocessor's registers by.
+#[derive(Clone, Copy)]
+pub struct Bounds {
+    pub threads: usize,
+    /// Blocks that run at once.
+    pub resident: usize,
+}
+
+impl Signature<'_> {
+    /// The text of the module that the function goes into, and the function.
+    fn function(&self, body: Block) -> (String, Operation) {
+        let arguments = self.arguments.iter().map(|ty| ty.spelling()).join(", ");
+        let mut attributes = vec![("sym_name", format!("{:?}", self.name))];
+        let (name, surroundings) = if let Some(Bounds { threads, resident }) = self.bounds {
+            attributes.extend([
+                ("function_type", format!("({arguments}) -> ()")),
+                ("gpu.kernel", "unit".into()),
+                ("known_block_size", format!("array<i32: {threads}, 1, 1>")),
+                ("nvvm.minctasm", format!("{resident} : i32")),
+            ]);
+            // The launch says how large this is.
+            let shared =
+                "llvm.mlir.global external @shared() {addr_space = 3 : i32, alignment = 16} : !llvm.array<0 x i8>";
+            ("gpu.func", format!("gpu.module @kernels {{ {shared} }}"))
+        } else {
+            attributes.extend([
+                ("function_type", format!("!llvm.func<void ({arguments})>")),
+                // Nothing may turn into a call to a library, or need a relocation that refers to a table of jumps.
+                ("passthrough", r#"["nounwind", "no-builtins", ["no-jump-tables", "true"]]"#.into()),
+            ]);
+            let zeros = format!(
+                "llvm.mlir.global private constant @zeros(dense<0> : tensor<{ZERO_BYTES}xi8>) {{alignment = 64}} \
+                 : !llvm.array<{ZERO_BYTES} x i8>"
+            );
+            ("llvm.func", zeros)
+        };
+        (surroundings, Operation { name, operands: vec![], results: vec![], attributes, regions: vec![body] })
+    }
+}
+
+/// An MLIR context with the dialects that a target's kernels use. Each thread needs its own.
 pub struct Session {
     context: Context,
+    target: Target,
 }
 
 impl Session {
-    pub fn new() -> Session {
+    pub fn new(target: &Target) -> Session {
         let registry = DialectRegistry::new();
         // SAFETY: these functions return the addresses of static tables.
-        let unwrapped = unsafe {
-            [mlir_sys::mlirGetDialectHandle__vector__(), mlir_sys::mlirGetDialectHandle__math__()]
+        let [vector, math, nvvm] = unsafe {
+            use mlir_sys::{
+                mlirGetDialectHandle__math__, mlirGetDialectHandle__nvvm__, mlirGetDialectHandle__vector__,
+            };
+            [mlirGetDialectHandle__vector__(), mlirGetDialectHandle__math__(), mlirGetDialectHandle__nvvm__()]
                 .map(|raw| DialectHandle::from_raw(raw))
         };
-        let dialects = [DialectHandle::arith(), DialectHandle::cf(), DialectHandle::llvm(), DialectHandle::scf()];
-        dialects.iter().chain(&unwrapped).for_each(|dialect| dialect.insert_dialect(&registry));
+        let mut dialects = vec![
+            DialectHandle::arith(),
+            DialectHandle::cf(),
+            DialectHandle::llvm(),
+            DialectHandle::scf(),
+            vector,
+            math,
+        ];
+        if target.gpu().is_some() {
+            dialects.extend([DialectHandle::gpu(), nvvm]);
+        }
+        dialects.iter().for_each(|dialect| dialect.insert_dialect(&registry));
         let context = Context::new_with_registry(&registry, false);
         melior::utility::register_all_llvm_translations(&context);
-        dialects.iter().chain(&unwrapped).for_each(|dialect| _ = dialect.load_dialect(&context));
-        Session { context }
+        dialects.iter().for_each(|dialect| _ = dialect.load_dialect(&context));
+        Session { context, target: target.clone() }
     }
 
     /// A module with one function, whose body is built from its arguments.
@@ -49,39 +104,36 @@ impl Session {
         signature: &Signature,
         body: impl for<'b> FnOnce(&'b Builder, &[Value<'b>]),
     ) -> Result<Module<'_>, Error> {
+        let cpu = self.target.cpu();
         let builder = Builder {
-            has_fma: signature.target.has_fma(),
-            has_half: signature.target.has("f16c") || signature.target.has("neon"),
+            has_fma: cpu.is_none_or(Cpu::has_fma),
+            has_half: cpu.is_none_or(|cpu| cpu.has("f16c") || cpu.has("neon")),
+            is_gpu: cpu.is_none(),
             ..Builder::default()
         };
         let block = builder.block(signature.arguments, |arguments| {
             body(&builder, arguments);
-            builder.effect("llvm.return", vec![], &[], &[]);
+            builder.effect(if builder.is_gpu { "gpu.return" } else { "llvm.return" }, vec![], &[], &[]);
         });
-        let attributes = vec![
-            ("sym_name", format!("{:?}", signature.name)),
-            (
-                "function_type",
-                format!("!llvm.func<void ({})>", signature.arguments.iter().map(|ty| ty.spelling()).join(", ")),
-            ),
-            // Nothing may turn into a call to a library, or need a relocation that refers to a table of jumps.
-            ("passthrough", r#"["nounwind", "no-builtins", ["no-jump-tables", "true"]]"#.into()),
-        ];
-        let function =
-            Operation { name: "llvm.func", operands: vec![], results: vec![], attributes, regions: vec![block] };
-
-        let zeros = format!(
-            "llvm.mlir.global private constant @zeros(dense<0> : tensor<{ZERO_BYTES}xi8>) {{alignment = 64}} \
-             : !llvm.array<{ZERO_BYTES} x i8>"
-        );
+        let (surroundings, function) = signature.function(block);
         self.reporting(|| {
-            let module = Module::parse(&self.context, &zeros)?;
+            let module = Module::parse(&self.context, &surroundings)?;
             let types = &builder.state.borrow().types;
             let mut writer =
                 Writer { context: &self.context, types, values: vec![None; types.len()], parsed: HashMap::new() };
-            module.body().append_operation(writer.operation(&function)?);
+            let body = match builder.is_gpu {
+                true => module.body().first_operation()?.region(0).ok()?.first_block()?,
+                false => module.body(),
+            };
+            body.append_operation(writer.operation(&function)?);
             module.as_operation().verify().then_some(module)
         })
+    }
+
+    /// The operation in a module that LLVM translates.
+    pub fn code_of(&self, module: &Module) -> mlir_sys::MlirOperation {
+        let inner = self.target.gpu().and_then(|_| module.body().first_operation());
+        inner.map_or(module.as_operation().to_raw(), |inner| inner.to_raw())
     }
 
     pub fn lower_to_llvm(&self, module: &mut Module) -> Result<(), Error> {
@@ -93,6 +145,10 @@ impl Session {
         passes.add_pass(conversion::create_arith_to_llvm());
         passes.add_pass(conversion::create_control_flow_to_llvm());
         passes.add_pass(conversion::create_ub_to_llvm());
+        if self.target.gpu().is_some() {
+            passes.nested_under("gpu.module").add_pass(conversion::create_gpu_ops_to_nvvm_ops());
+            passes.add_pass(conversion::create_nvvm_to_llvm());
+        }
         passes.add_pass(conversion::create_reconcile_unrealized_casts());
         self.reporting(|| passes.run(module).ok())
     }

@@ -88,6 +88,11 @@ impl Builder {
     ) -> Value<'_> {
         let lanes = widest(operands);
         let operands: Vec<Value> = operands.iter().map(|operand| operand.splat(lanes)).collect();
+        // For a GPU, MLIR would turn these into calls to libdevice, though each is one instruction.
+        if let Some(function) = name.strip_prefix("math.").filter(|_| self.is_gpu) {
+            let intrinsic = format!("llvm.{}", function.replace("absf", "fabs"));
+            return self.intrinsic(&intrinsic, &operands, Type::of(result, lanes));
+        }
         self.pure(name, attributes, &operands, Type::of(result, lanes))
     }
 
@@ -214,6 +219,9 @@ impl Builder {
             let signed = saturated("llvm.fptosi.sat", DType::I64).cast(to);
             vec![if to == DType::U64 { x.below(0).select(signed, saturated("llvm.fptoui.sat", to)) } else { signed }]
         };
+        if self.is_gpu {
+            return self.hoisted(&[x], wide)[0];
+        }
         self.hoisted(&[x], || self.choose((!is_small).any(), wide, narrow)[0])
     }
 }
@@ -238,6 +246,11 @@ impl<'b> Value<'b> {
 
     /// See [`math::exp_nonpositive`].
     pub fn exp_nonpositive(self) -> Self {
+        if self.builder.is_gpu {
+            let (b, scaled) = (self.builder, self * std::f64::consts::LOG2_E);
+            let power = |lane| b.intrinsic("llvm.nvvm.ex2.approx.ftz", &[scaled.lane(lane)], Type::of(DType::F32, 1));
+            return b.vector(&(0..self.lanes()).map(power).collect::<Vec<_>>());
+        }
         math::exp_nonpositive(&mut Lanes(self.builder, self.lanes()), self)
     }
 }

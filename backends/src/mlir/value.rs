@@ -70,7 +70,11 @@ impl<'b> Value<'b> {
     /// The same value, which LLVM cannot see into. Its strength reduction computes divisions and extremes anew inside
     /// the loops whose addresses depend on them, unless they are hidden.
     pub(super) fn opaque(self) -> Self {
-        if self.ty() == Type::INDEX { self.builder.pure("llvm.freeze", vec![], &[self], self.ty()) } else { self }
+        if self.ty() == Type::INDEX && !self.builder.is_gpu {
+            self.builder.pure("llvm.freeze", vec![], &[self], self.ty())
+        } else {
+            self
+        }
     }
 
     /// Whether the block that defines the value is still open.
@@ -152,12 +156,12 @@ impl<'b> Value<'b> {
         (self + (divisor.beside(self) - 1)) / divisor
     }
 
-    /// Splits a row-major offset into a position. The first extent is not needed.
+    /// Splits a row-major offset into a position of the same type. The first extent is not needed.
     pub fn delinearize(self, extents: &[Self]) -> Vec<Self> {
         let (mut position, mut rest) = (vec![self; extents.len()], self);
         for axis in (0..extents.len()).rev() {
-            (position[axis], rest) =
-                if axis == 0 { (rest, rest) } else { (rest % extents[axis], rest / extents[axis]) };
+            let extent = extents[axis].cast(self.dtype());
+            (position[axis], rest) = if axis == 0 { (rest, rest) } else { (rest % extent, rest / extent) };
         }
         position
     }
@@ -216,6 +220,12 @@ impl<'b, T: Operand<'b>> Rem<T> for Value<'b> {
     type Output = Self;
 
     fn rem(self, divisor: T) -> Self {
+        if self.builder.is_gpu
+            && self.known().is_none()
+            && divisor.beside(self).known().is_some_and(|divisor| divisor > 1)
+        {
+            return self.builder.lanewise("arith.remui", &[self, divisor.beside(self)], self.dtype());
+        }
         self - self / divisor * divisor
     }
 }

@@ -16,6 +16,12 @@ impl Builder {
         self.pure("arith.constant", vec![("value", value)], &[], ty)
     }
 
+    /// A vector with one of these scalars in each lane.
+    pub fn vector<'b>(&'b self, lanes: &[Value<'b>]) -> Value<'b> {
+        let ty = Type { lanes: lanes.len(), ..lanes[0].ty() };
+        if let [only] = lanes { *only } else { self.pure("vector.from_elements", vec![], lanes, ty) }
+    }
+
     /// Transposes a square of vectors, by swapping ever larger blocks between pairs of them.
     pub fn transpose<'b>(&'b self, mut rows: Vec<Value<'b>>) -> Vec<Value<'b>> {
         let lanes = rows.len();
@@ -36,6 +42,11 @@ impl<'b> Value<'b> {
         }
         assert_eq!(self.lanes(), 1, "vectors of {} and {lanes} lanes meet", self.lanes());
         self.builder.pure("vector.broadcast", vec![], &[self], Type { lanes, ..self.ty() }).known_as(self.constant())
+    }
+
+    /// One lane of a vector. A scalar stays as it is.
+    pub fn lane(self, lane: usize) -> Self {
+        if self.lanes() == 1 { self } else { self.shuffle(self, [lane]) }
     }
 
     /// Picks lanes from this vector followed by another.

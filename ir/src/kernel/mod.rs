@@ -26,6 +26,8 @@ use crate::{DType, Dim, Scalar, Symbol};
 pub struct Kernel {
     /// The element type of each buffer that it reads. The one that it writes comes after them.
     pub reads: Vec<DType>,
+    /// How many integers it is called with.
+    pub arguments: usize,
     pub family: Family,
     pub exprs: Exprs,
     pub store: Store,
@@ -163,7 +165,7 @@ pub struct Sort {
 #[derive(Clone, Debug)]
 pub struct Launch {
     pub tiles: Dim,
-    /// Bytes for each thread.
+    /// Bytes for each thread of a CPU, or for each tile on a GPU.
     pub scratch: Dim,
 }
 

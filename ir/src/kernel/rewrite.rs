@@ -90,7 +90,7 @@ impl Kernel {
         parts.singles.into_iter().for_each(|single| *single = index(single).remove(0));
         parts.exprs.into_iter().chain([&mut store.value]).chain(&mut store.when).for_each(|id| *id = new[id]);
         store.offset = dim(&store.offset);
-        Kernel { reads: self.reads.clone(), family, exprs, store }
+        Kernel { reads: self.reads.clone(), arguments: self.arguments, family, exprs, store }
     }
 
     /// Every list of loops: the family's, then those of reductions.
@@ -119,7 +119,7 @@ impl Kernel {
     /// position of each such constant among them.
     pub fn with_constants_passed(&self, arguments: &mut Vec<Dim>, is_passed: impl Fn(usize, Scalar) -> bool) -> Kernel {
         let mut positions = 0..;
-        self.rebuilt(
+        let kernel = self.rebuilt(
             Dim::clone,
             |index| vec![index.clone()],
             |exprs, value| {
@@ -131,7 +131,8 @@ impl Kernel {
                 let wide = exprs.position(&Symbol::argument(arguments.len() as u32 - 1).into());
                 Expr::Apply(ScalarOp::Bitcast(value.dtype()), vec![exprs.apply(ScalarOp::Cast(DType::U32), &[wide])])
             },
-        )
+        );
+        Kernel { arguments: arguments.len(), ..kernel }
     }
 
     /// The kernel in terms of [`Symbol::argument`]s rather than the model's dims, and the value of each argument.
@@ -184,6 +185,6 @@ impl Kernel {
             moved.entry(dim.clone()).or_insert_with(with_argument).clone()
         };
         let kernel = kernel.rewritten(with_start, |index| vec![index.clone()]);
-        (kernel, arguments)
+        (Kernel { arguments: arguments.len(), ..kernel }, arguments)
     }
 }

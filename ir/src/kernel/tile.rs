@@ -1,6 +1,6 @@
 //! The register tile of a product, which decides how its weights are packed.
 
-use crate::{Architecture, Binary, DType, Dim, Quantized, Scalar, Target, Weight};
+use crate::{Architecture, Binary, Cpu, DType, Dim, Quantized, Scalar, Target, Weight};
 
 /// The block of a product's result that stays in registers while the sum runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -35,6 +35,13 @@ impl Dot {
 
     /// The types of the left and right bytes that the target multiplies in fours, if it does.
     pub fn quad_types(target: &Target) -> Option<[DType; 2]> {
+        match target {
+            Target::Cpu(cpu) => Dot::quads_of_cpu(cpu),
+            Target::Gpu(_) => None,
+        }
+    }
+
+    fn quads_of_cpu(target: &Cpu) -> Option<[DType; 2]> {
         match target.architecture {
             Architecture::X86_64 => {
                 (target.has("avx512vnni") || target.has("avxvnni")).then_some([DType::U8, DType::I8])
@@ -51,8 +58,15 @@ impl Tile {
     /// The tile that gets through `columns` columns soonest. It does not depend on the number of rows, so that one copy
     /// of the weights serves every input.
     pub fn choose(target: &Target, operands: [DType; 2], columns: &Dim) -> Tile {
+        match target {
+            Target::Cpu(cpu) => Tile::for_cpu(cpu, operands, columns),
+            Target::Gpu(_) => Tile { rows: 1, columns: 64, lanes: 1, dot: Dot::Single },
+        }
+    }
+
+    pub fn for_cpu(target: &Cpu, operands: [DType; 2], columns: &Dim) -> Tile {
         let (dot, size) = match operands[0] {
-            DType::I8 | DType::U8 if Dot::quad_types(target) == Some(operands) => (Dot::Quads, 4),
+            DType::I8 | DType::U8 if Dot::quads_of_cpu(target) == Some(operands) => (Dot::Quads, 4),
             DType::I8 | DType::U8 => (Dot::Pairs, 4),
             dtype => (Dot::Single, dtype.size()),
         };

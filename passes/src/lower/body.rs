@@ -164,7 +164,8 @@ impl<'k, 'r, 'a, 'b> Body<'k, 'r, 'a, 'b> {
         let plan = &mut *region.plan;
         let reads: Vec<DType> = buffers.keys().map(|buffer| plan.plan.buffers[buffer.index()].dtype).collect();
         let kernel =
-            Kernel { reads, family, exprs, store: Store { offset: to.offset(index), value, when } }.normalized();
+            Kernel { reads, arguments: 0, family, exprs, store: Store { offset: to.offset(index), value, when } }
+                .normalized();
 
         let read = |(buffer, all): (usize, &Dim)| {
             kernel.elements_read(buffer).map_or(all.clone(), |some| some.min(all)) * kernel.reads[buffer].size() as i64

@@ -29,7 +29,9 @@ impl Region<'_, '_, '_> {
         let [columns, channels, 3, 3] = filters.shape()[..] else { return None };
         let is_plain = groups == 1 && axes.iter().all(|axis| axis.stride == 1 && axis.dilation == 1);
         let fills_vectors = channels.min(columns) >= 16 && self.orders.is_innermost(graph, x, 1);
-        if !(settings.winograd && is_plain && fills_vectors && filters.dtype() == DType::F32) {
+        // A GPU multiplies too quickly, beside its memory, for the transforms to pay.
+        let is_allowed = settings.winograd && settings.target.cpu().is_some();
+        if !(is_allowed && is_plain && fills_vectors && filters.dtype() == DType::F32) {
             return None;
         }
 

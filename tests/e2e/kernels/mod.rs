@@ -11,7 +11,7 @@ use fastrand::Rng;
 use onrush::runtime::{self, Session, TensorView, Threads};
 use onrush::{Options, Target, pipeline};
 use onrush_ir::{
-    DType, Dim, Extent, Graph, Input, MAX_ELEMENTS, Model, Scalar, Symbol, Tensor, Type, Value, Variant, Weight,
+    Cpu, DType, Dim, Extent, Graph, Input, MAX_ELEMENTS, Model, Scalar, Symbol, Tensor, Type, Value, Variant, Weight,
     interpret,
 };
 
@@ -20,20 +20,12 @@ const AWKWARD: &[i64] = &[2, 3, 5, 6, 7, 9, 13, 15, 16, 17, 23, 25, 33, 47, 63, 
 
 /// The host's instructions with the schedules of other processors, and real older instruction sets where they run.
 fn targets() -> Vec<Target> {
-    let shaped = |vector_bytes, vector_registers, l2_bytes| Target {
-        vector_bytes,
-        vector_registers,
-        l2_bytes,
-        ..Target::host()
+    let shaped = |vector_bytes, vector_registers, l2_bytes| {
+        Target::Cpu(Cpu { vector_bytes, vector_registers, l2_bytes, ..Cpu::host() })
     };
-    let mut targets = vec![shaped(64, 32, 1 << 20), shaped(16, 32, 32 << 10)];
     let v3 = "x86-64-v3".parse::<Target>().unwrap();
-    targets.push(if v3.features.iter().all(|feature| Target::host().has(feature)) {
-        v3
-    } else {
-        shaped(32, 16, 512 << 10)
-    });
-    targets
+    let runs_v3 = v3.cpu().unwrap().features.iter().all(|feature| Cpu::host().has(feature));
+    vec![shaped(64, 32, 1 << 20), shaped(16, 32, 32 << 10), if runs_v3 { v3 } else { shaped(32, 16, 512 << 10) }]
 }
 
 /// A graph with three dynamic sizes, which an input of no other use sets.
@@ -154,7 +146,7 @@ impl Case {
         let expected: Vec<_> = feeds.iter().map(interpreted).collect();
 
         for target in targets() {
-            let context = format!("{}-byte vectors for {}", target.vector_bytes, target.name);
+            let context = format!("{target:?}");
             self.options.target = target;
             let compiled = compile(model.clone(), &self.options);
             for ((sizes, feed), expected) in runs.iter().zip(&feeds).zip(&expected) {

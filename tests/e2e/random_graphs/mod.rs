@@ -15,7 +15,7 @@ use fastrand::Rng;
 use generator::{Case, Generator};
 use onrush::verify::{Verifier, compiler, distance};
 use onrush::{Options, Pass, Target};
-use onrush_ir::{DType, Tensor, interpret};
+use onrush_ir::{Cpu, DType, Tensor, interpret};
 
 #[test]
 fn compiled_code_agrees_with_the_interpreter() {
@@ -48,10 +48,10 @@ fn options(rng: &mut Rng) -> Options {
     options.strict = rng.bool();
     match rng.u8(..6) {
         0 if cfg!(target_arch = "x86_64") => options.target = "x86-64-v2".parse().unwrap(),
-        1 => options.target = Target { vector_bytes: 16, vector_registers: 32, ..Target::host() },
-        2 => options.target = Target { vector_bytes: 64, vector_registers: 32, ..Target::host() },
+        1 => options.target = Target::Cpu(Cpu { vector_bytes: 16, vector_registers: 32, ..Cpu::host() }),
+        2 => options.target = Target::Cpu(Cpu { vector_bytes: 64, vector_registers: 32, ..Cpu::host() }),
         // A tiny cache makes small tensors take the blocked paths.
-        3 => options.target = Target { l2_bytes: 16 << 10, ..Target::host() },
+        3 => options.target = Target::Cpu(Cpu { l2_bytes: 16 << 10, ..Cpu::host() }),
         _ => {}
     }
     options

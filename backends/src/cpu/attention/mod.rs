@@ -16,7 +16,7 @@ mod packed;
 use std::ops::Range;
 
 use onrush_ir::kernel::{Attention, Tile, iterations};
-use onrush_ir::{DType, Dim, Scalar, Symbol, Target};
+use onrush_ir::{Cpu, DType, Dim, Scalar, Symbol};
 
 use super::Schedule;
 use super::register_tile::RegisterTile;
@@ -90,9 +90,9 @@ fn greater<'b>(so_far: Value<'b>, other: Value<'b>) -> Value<'b> {
 }
 
 impl<'k> AttentionSchedule<'k> {
-    pub fn new(attention: &'k Attention, target: &Target) -> Self {
+    pub fn new(attention: &'k Attention, target: &Cpu) -> Self {
         let registers = |columns: &Symbol| {
-            RegisterTile::new(Tile::choose(target, [DType::F32; 2], columns.extent()), DType::F32, target)
+            RegisterTile::new(Tile::for_cpu(target, [DType::F32; 2], columns.extent()), DType::F32, target)
         };
         let (by_keys, by_values) = (registers(&attention.key), registers(&attention.column));
         let (lanes, block_keys) = (by_keys.tile.lanes, BLOCK_KEYS.next_multiple_of(by_keys.tile.columns));

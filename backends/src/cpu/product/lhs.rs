@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use onrush_ir::kernel::{Dot, Expr, Kernel, Load, Product, Source, iterations};
-use onrush_ir::{DType, Dim, Target};
+use onrush_ir::{Cpu, DType, Dim};
 
 use crate::cpu::tiles::{Call, Part, Scratch, rounded_up};
 use crate::element::{Runs, Scope};
@@ -24,13 +24,7 @@ pub enum Lhs {
 
 impl Lhs {
     /// Also gives the most register tiles in a block of rows, which may be fewer than are `wanted`.
-    pub fn new(
-        kernel: &Kernel,
-        product: &Product,
-        target: &Target,
-        wanted: usize,
-        scratch: &mut Scratch,
-    ) -> (Lhs, usize) {
+    pub fn new(kernel: &Kernel, product: &Product, target: &Cpu, wanted: usize, scratch: &mut Scratch) -> (Lhs, usize) {
         let (tile, dtype) = (product.tile, kernel.exprs.dtype(product.lhs));
         if let Some(in_place) = Self::in_place(kernel, product, scratch) {
             return (in_place, wanted);

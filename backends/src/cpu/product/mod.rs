@@ -20,7 +20,7 @@ use std::ops::Range;
 
 use lhs::Lhs;
 use onrush_ir::kernel::{Dot, Kernel, Product, Rhs, iterations};
-use onrush_ir::{DType, Dim, Target};
+use onrush_ir::{Cpu, DType, Dim};
 use rhs::Panel;
 pub use sparse::SparseSchedule;
 
@@ -84,7 +84,7 @@ struct Pass<'f, 'b> {
 }
 
 impl<'k> ProductSchedule<'k> {
-    pub fn new(kernel: &Kernel, product: &'k Product, target: &Target) -> Self {
+    pub fn new(kernel: &Kernel, product: &'k Product, target: &Cpu) -> Self {
         let tile = product.tile;
         let is_bytes = matches!(kernel.exprs.dtype(product.lhs), DType::I8 | DType::U8);
         let dtype = if is_bytes { DType::I32 } else { kernel.exprs.dtype(product.lhs) };

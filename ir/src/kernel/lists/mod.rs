@@ -17,7 +17,7 @@ mod pack;
 
 use std::fmt;
 
-use crate::{DType, Encoding, Pattern, Target};
+use crate::{Cpu, DType, Encoding, Pattern};
 
 /// The part of the first-level cache that a block of the left operand may fill.
 const BLOCK_BYTES: usize = 24 << 10;
@@ -61,22 +61,17 @@ impl Lists {
 
     /// The most rows of the left operand that a kernel takes through the lists at once. Each element then costs four
     /// loads for its multiply-adds and one for itself.
-    pub fn most_rows(target: &Target) -> usize {
+    pub fn most_rows(target: &Cpu) -> usize {
         4 * (target.vector_bytes / 4).max(8)
     }
 
     /// What a kernel rounds up to that many rows to: part of a vector, or quarters of the most.
-    pub fn width(target: &Target, rows: usize) -> usize {
+    pub fn width(target: &Cpu, rows: usize) -> usize {
         let quarter = Self::most_rows(target) / 4;
         if rows < quarter { rows.next_power_of_two() } else { rows.next_multiple_of(quarter) }
     }
 
-    pub fn choose(
-        target: &Target,
-        [depth, columns]: [usize; 2],
-        encoding: Option<&Encoding>,
-        pattern: Pattern,
-    ) -> Lists {
+    pub fn choose(target: &Cpu, [depth, columns]: [usize; 2], encoding: Option<&Encoding>, pattern: Pattern) -> Lists {
         let (values, unit) = match encoding {
             None => (Values::Floats(DType::F32), 16),
             Some(Encoding::Half(half)) => (Values::Floats(*half), 16),

@@ -19,7 +19,7 @@ use std::ops::Range;
 
 use itertools::Itertools;
 use onrush_ir::kernel::{Kernel, Lists, Product, Values, iterations};
-use onrush_ir::{DType, Dim, Target};
+use onrush_ir::{Cpu, DType, Dim};
 
 use super::lhs::Lhs;
 use crate::cpu::Schedule;
@@ -50,7 +50,7 @@ pub struct SparseSchedule<'k> {
 }
 
 impl<'k> SparseSchedule<'k> {
-    pub fn new(kernel: &Kernel, product: &'k Product, buffer: usize, lists: Lists, target: &Target) -> Self {
+    pub fn new(kernel: &Kernel, product: &'k Product, buffer: usize, lists: Lists, target: &Cpu) -> Self {
         let depth = iterations(&product.depth).known().expect("a constant has a known depth") as usize;
         let (lanes, most_rows, mut scratch) = (product.tile.lanes, Lists::most_rows(target), Scratch::new());
         let widths = widths(&iterations(&product.rows), target);
@@ -186,7 +186,7 @@ impl Schedule for SparseSchedule<'_> {
 }
 
 /// The widths of slot that some block of so many rows may need, narrowest first.
-fn widths(rows: &Dim, target: &Target) -> Vec<usize> {
+fn widths(rows: &Dim, target: &Cpu) -> Vec<usize> {
     let (range, most) = (rows.range(), Lists::most_rows(target) as i128);
     let least = range.min.max(1);
     let totals = least..=range.max.clamp(least, least + most);

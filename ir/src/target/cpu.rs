@@ -1,6 +1,4 @@
-//! What passes and schedules may know about the processor that will run the code.
-
-use std::str::FromStr;
+//! x86-64 and Arm processors.
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Architecture {
@@ -23,7 +21,7 @@ impl Architecture {
 /// The sizes affect speed alone: any of them gives correct code for any instruction set, which is how a host with
 /// narrow vectors tests the schedules for wide ones.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Target {
+pub struct Cpu {
     pub name: String,
     pub architecture: Architecture,
     /// The extensions that code may use, as Rust's feature detection spells them.
@@ -34,24 +32,20 @@ pub struct Target {
     pub l2_bytes: usize,
 }
 
-#[derive(Debug, thiserror::Error)]
-#[error("unknown target '{0}'; choose host, x86-64-v2, x86-64-v3, x86-64-v4 or aarch64")]
-pub struct UnknownTarget(String);
-
 const V2: &[&str] = &["sse3", "ssse3", "sse4.1", "sse4.2", "popcnt", "cmpxchg16b"];
 const V3: &[&str] = &["avx", "avx2", "bmi1", "bmi2", "f16c", "fma", "lzcnt", "movbe"];
 const V4: &[&str] = &["avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl"];
 
-impl Target {
+impl Cpu {
     /// The best target that this machine can run.
     #[cfg(target_arch = "x86_64")]
-    pub fn host() -> Target {
+    pub fn host() -> Cpu {
         macro_rules! has {
             ($($feature:tt),*) => { $(std::arch::is_x86_feature_detected!($feature))&&* };
         }
         let v3 = has!("avx", "avx2", "bmi1", "bmi2", "f16c", "fma", "lzcnt", "movbe");
         let v4 = v3 && has!("avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl");
-        let mut target = Target::x86_64(2 + usize::from(v3) + usize::from(v4));
+        let mut target = Cpu::x86_64(2 + usize::from(v3) + usize::from(v4));
         if v4 && has!("avx512vnni") {
             target.features.push("avx512vnni");
         } else if v3 && !v4 && has!("avxvnni") {
@@ -62,15 +56,15 @@ impl Target {
 
     /// The best target that this machine can run.
     #[cfg(target_arch = "aarch64")]
-    pub fn host() -> Target {
-        let mut target = Target::aarch64();
+    pub fn host() -> Cpu {
+        let mut target = Cpu::aarch64();
         target.features.extend(std::arch::is_aarch64_feature_detected!("dotprod").then_some("dotprod"));
         target
     }
 
-    fn x86_64(level: usize) -> Target {
+    pub(super) fn x86_64(level: usize) -> Cpu {
         let (vector_bytes, vector_registers, l2_kib) = [(16, 16, 256), (32, 16, 512), (64, 32, 1024)][level - 2];
-        Target {
+        Cpu {
             name: format!("x86-64-v{level}"),
             architecture: Architecture::X86_64,
             features: [V2, V3, V4][..level - 1].concat(),
@@ -80,8 +74,8 @@ impl Target {
         }
     }
 
-    fn aarch64() -> Target {
-        Target {
+    pub(super) fn aarch64() -> Cpu {
+        Cpu {
             name: "aarch64".into(),
             architecture: Architecture::Aarch64,
             features: vec!["neon"],
@@ -98,20 +92,5 @@ impl Target {
     /// Whether one instruction multiplies and adds with a single rounding.
     pub fn has_fma(&self) -> bool {
         self.has("fma") || self.architecture == Architecture::Aarch64
-    }
-}
-
-impl FromStr for Target {
-    type Err = UnknownTarget;
-
-    fn from_str(name: &str) -> Result<Target, UnknownTarget> {
-        match name {
-            "host" => Ok(Target::host()),
-            "x86-64-v2" => Ok(Target::x86_64(2)),
-            "x86-64-v3" => Ok(Target::x86_64(3)),
-            "x86-64-v4" => Ok(Target::x86_64(4)),
-            "aarch64" => Ok(Target::aarch64()),
-            _ => Err(UnknownTarget(name.into())),
-        }
     }
 }

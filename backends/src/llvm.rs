@@ -1,4 +1,4 @@
-//! The boundary to LLVM's C interface: from a module in MLIR to an object file in memory.
+//! The boundary to LLVM's C interface: from a module in MLIR to an object file or to assembly, in memory.
 
 use std::ffi::{CStr, CString, c_char};
 use std::ptr::null_mut;
@@ -17,18 +17,41 @@ use crate::Error;
 use crate::mlir::Session;
 
 /// Schedules have done the vectorising, unrolling and hoisting, so LLVM only tidies up before it selects instructions.
-const PIPELINE: &CStr = c"function(early-cse,simplifycfg,loop(loop-rotate),early-cse,adce,simplifycfg),globaldce";
+const CPU_PIPELINE: &CStr = c"function(early-cse,simplifycfg,loop(loop-rotate),early-cse,adce,simplifycfg),globaldce";
 
-/// A selection in a schedule is there because a branch would be mispredicted, or would split an inner loop.
-const OPTIONS: [&CStr; 2] = [c"onrush", c"-x86-cmov-converter=false"];
+/// The driver optimises PTX again. LLVM narrows indices, and takes apart the vectors that a GPU has no arithmetic for.
+const GPU_PIPELINE: &CStr = c"function(scalarize-masked-mem-intrin,scalarizer,early-cse,simplifycfg,\
+    instcombine<no-verify-fixpoint>,loop(loop-rotate),early-cse,adce,simplifycfg),globaldce";
+
+/// A selection in a schedule is there because a branch would be mispredicted, or would split an inner loop. Addresses in a
+/// GPU's shared memory need only 32 bits.
+const OPTIONS: [&CStr; 3] = [c"onrush", c"-x86-cmov-converter=false", c"-nvptx-short-ptr"];
 
 /// LLVM's code generator for one target.
-pub struct Machine(LLVMTargetMachineRef);
+pub struct Machine(LLVMTargetMachineRef, &'static CStr);
 
 /// An LLVM module, with a context of its own.
 pub struct Module {
     context: LLVMContextRef,
     module: LLVMModuleRef,
+}
+
+/// LLVM's triple, processor and features.
+fn describe(target: &Target) -> (&'static CStr, String, String) {
+    let target = match target {
+        Target::Cpu(cpu) => cpu,
+        // This version of PTX needs a driver for CUDA 12.0.
+        Target::Gpu(gpu) => return (c"nvptx64-nvidia-cuda", gpu.architecture(), "+ptx80".into()),
+    };
+    // The levels of x86-64 bring tuning that suits them, and no feature that the target lacks.
+    let (triple, cpu) = match target.architecture {
+        Architecture::X86_64 if target.has("avx512vl") => (c"x86_64-unknown-linux-gnu", "x86-64-v4"),
+        Architecture::X86_64 if target.has("avx2") => (c"x86_64-unknown-linux-gnu", "x86-64-v3"),
+        Architecture::X86_64 => (c"x86_64-unknown-linux-gnu", "x86-64-v2"),
+        Architecture::Aarch64 => (c"aarch64-unknown-linux-gnu", "generic"),
+    };
+    let extensions = ["avx512vnni", "avxvnni", "dotprod"].into_iter().filter(|feature| target.has(feature));
+    (triple, cpu.into(), extensions.map(|feature| format!("+{feature}")).collect::<Vec<_>>().join(","))
 }
 
 impl Machine {
@@ -44,19 +67,14 @@ impl Machine {
             LLVMInitializeAArch64Target();
             LLVMInitializeAArch64TargetMC();
             LLVMInitializeAArch64AsmPrinter();
+            LLVMInitializeNVPTXTargetInfo();
+            LLVMInitializeNVPTXTarget();
+            LLVMInitializeNVPTXTargetMC();
+            LLVMInitializeNVPTXAsmPrinter();
             LLVMParseCommandLineOptions(OPTIONS.len() as i32, OPTIONS.map(CStr::as_ptr).as_ptr(), c"".as_ptr());
         });
-        // The levels of x86-64 bring tuning that suits them, and no feature that the target lacks.
-        let (triple, cpu) = match target.architecture {
-            Architecture::X86_64 if target.has("avx512vl") => (c"x86_64-unknown-linux-gnu", c"x86-64-v4"),
-            Architecture::X86_64 if target.has("avx2") => (c"x86_64-unknown-linux-gnu", c"x86-64-v3"),
-            Architecture::X86_64 => (c"x86_64-unknown-linux-gnu", c"x86-64-v2"),
-            Architecture::Aarch64 => (c"aarch64-unknown-linux-gnu", c"generic"),
-        };
-        let extensions = ["avx512vnni", "avxvnni", "dotprod"].into_iter().filter(|feature| target.has(feature));
-        let features = CString::new(extensions.map(|feature| format!("+{feature}")).collect::<Vec<_>>().join(","));
-        let features = features.expect("features have no NUL");
-
+        let (triple, cpu, features) = describe(target);
+        let [cpu, features] = [cpu, features].map(|text| CString::new(text).expect("names have no NUL"));
         let (mut found, mut message) = (null_mut(), null_mut());
         // SAFETY: the strings end in NUL, and the target is used only if it was found.
         unsafe {
@@ -65,7 +83,7 @@ impl Machine {
             }
             let (level, model) = (LLVMCodeGenOptLevel::LLVMCodeGenLevelDefault, LLVMCodeModel::LLVMCodeModelSmall);
             let (cpu, features) = (cpu.as_ptr(), features.as_ptr());
-            Ok(Machine(LLVMCreateTargetMachine(
+            let machine = LLVMCreateTargetMachine(
                 found,
                 triple.as_ptr(),
                 cpu,
@@ -73,7 +91,8 @@ impl Machine {
                 level,
                 LLVMRelocMode::LLVMRelocPIC,
                 model,
-            )))
+            );
+            Ok(Machine(machine, if target.gpu().is_some() { GPU_PIPELINE } else { CPU_PIPELINE }))
         }
     }
 
@@ -83,8 +102,7 @@ impl Machine {
         unsafe {
             let mut result = Module { context: LLVMContextCreate(), module: null_mut() };
             result.module = session.reporting(|| {
-                let module =
-                    mlir_sys::mlirTranslateModuleToLLVMIR(source.as_operation().to_raw(), result.context.cast());
+                let module = mlir_sys::mlirTranslateModuleToLLVMIR(session.code_of(&source), result.context.cast());
                 (!module.is_null()).then_some(module.cast())
             })?;
             let (layout, triple) = (LLVMCreateTargetDataLayout(self.0), LLVMGetTargetMachineTriple(self.0));
@@ -94,7 +112,7 @@ impl Machine {
             LLVMDisposeMessage(triple);
 
             let options = LLVMCreatePassBuilderOptions();
-            let error = LLVMRunPasses(result.module, PIPELINE.as_ptr(), self.0, options);
+            let error = LLVMRunPasses(result.module, self.1.as_ptr(), self.0, options);
             LLVMDisposePassBuilderOptions(options);
             if error.is_null() {
                 return Ok(result);
