@@ -31,7 +31,9 @@ pub fn of_runtime(error: runtime::Error) -> PyErr {
         runtime::Error::Artifact { .. } => InvalidModel::new_err(message),
         runtime::Error::Unsupported(_) => UnsupportedModel::new_err(message),
         runtime::Error::Input(_) => InvalidArgument::new_err(message),
-        runtime::Error::OutOfMemory { .. } => PyMemoryError::new_err(message),
+        runtime::Error::OutOfMemory { .. } | runtime::Error::OutOfDeviceMemory { .. } => {
+            PyMemoryError::new_err(message)
+        }
         _ => Error::new_err(message),
     }
 }

@@ -4,6 +4,8 @@ use std::path::PathBuf;
 
 use onrush_artifact::ReadError;
 
+use crate::Device;
+
 /// An error of the runtime. Its message is complete: it names the file or the input, and the cause.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -20,6 +22,15 @@ pub enum Error {
     /// The run needs more memory than the system will give.
     #[error("out of memory: cannot allocate {bytes} bytes; check the inputs' sizes, and any input that sets a size")]
     OutOfMemory { bytes: usize },
+    /// The model or the run needs more of a GPU's memory than is free.
+    #[error(
+        "out of memory on {device}: cannot allocate {bytes} bytes, with {free} free; end other work on the GPU, use \
+         smaller inputs, or compile with narrower --weights or a --device-memory-budget"
+    )]
+    OutOfDeviceMemory { device: Device, bytes: usize, free: usize },
+    /// A GPU's driver reported a failure.
+    #[error("{0}")]
+    Device(String),
     /// The plan contradicted itself, which is a fault of the compiler.
     #[error("internal error: {0}; please report this with the model and its inputs")]
     Internal(String),

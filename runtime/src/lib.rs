@@ -18,6 +18,7 @@
 
 mod code;
 mod cpu;
+mod cuda;
 mod error;
 mod execute;
 mod inputs;
@@ -30,6 +31,8 @@ mod state;
 mod tensor;
 mod threads;
 
+#[doc(hidden)]
+pub use cuda::cuda_target;
 pub use error::Error;
 pub use model::Model;
 pub use onrush_artifact::{DType, Extent, ModelInfo, Port, ReadError};

@@ -3,12 +3,10 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use onrush_artifact::{
-    Artifact, Entry, KernelFn, KernelId, MAIN_ENTRY, ModelInfo, Plan, Port, ReadError, State, TargetCode,
-};
+use onrush_artifact::{Artifact, Entry, MAIN_ENTRY, ModelInfo, Plan, Port, ReadError, State, TargetCode};
 
 use crate::code::Code;
-use crate::{Device, Error, LoadOptions, cpu};
+use crate::{Device, Error, LoadOptions, cpu, cuda};
 
 /// A compiled model, ready to run in any number of [`Session`](crate::Session)s. Clones share it.
 #[derive(Clone, Debug)]
@@ -19,11 +17,19 @@ struct Loaded {
     artifact: Artifact,
     entry: usize,
     target: usize,
-    code: Code,
+    engine: Engine,
+}
+
+/// The kernels, where they can run.
+#[derive(Debug)]
+pub(crate) enum Engine {
+    Cpu(Code),
+    Cuda(Box<cuda::Program>),
 }
 
 impl Model {
     /// Maps an artifact. The time does not depend on the size of the weights, which are read as runs first use them.
+    /// An artifact for CUDA is loaded on the first GPU, and its weights are uploaded now.
     ///
     /// As with a shared library, the file may be replaced or deleted while it is loaded, but not changed in place.
     pub fn load(path: impl AsRef<Path>) -> Result<Self, Error> {
@@ -52,20 +58,23 @@ impl Model {
 
     fn new(artifact: Artifact, options: &LoadOptions) -> Result<Self, Error> {
         let manifest = artifact.manifest();
-        let target = cpu::choose_target(&manifest.targets)?;
-        if let Some(device @ Device::Cuda(_)) = options.device {
-            let name = &manifest.targets[target].name;
-            return Err(Error::Unsupported(format!(
-                "cannot run on {device}: the artifact holds code for {name} and none for CUDA; use --device cpu"
-            )));
-        }
+        let (target, engine) = match choose_device(&manifest.targets, options.device)? {
+            Device::Cpu => {
+                let target = cpu::choose_target(&manifest.targets)?;
+                let refuse =
+                    |error| Error::Unsupported(format!("this process may not make memory executable: {error}"));
+                (target, Engine::Cpu(Code::new(artifact.code(target)).map_err(refuse)?))
+            }
+            Device::Cuda(index) => {
+                let program = cuda::Program::load(&artifact, index)?;
+                (program.target, Engine::Cuda(Box::new(program)))
+            }
+        };
         let is_runnable = |entry: &Entry| entry.name == MAIN_ENTRY && plans(entry, target).next().is_some();
         let Some(entry) = manifest.entries.iter().position(is_runnable) else {
             return Err(Error::Unsupported(format!("the artifact has no '{MAIN_ENTRY}' plan for this machine")));
         };
-        let code = Code::new(artifact.code(target))
-            .map_err(|error| Error::Unsupported(format!("this process may not make memory executable: {error}")))?;
-        Ok(Self(Arc::new(Loaded { artifact, entry, target, code })))
+        Ok(Self(Arc::new(Loaded { artifact, entry, target, engine })))
     }
 
     /// The model's inputs. Those with a default may be left out.
@@ -99,6 +108,14 @@ impl Model {
         &self.target_code().name
     }
 
+    /// Where the model runs.
+    pub fn device(&self) -> Device {
+        match self.engine() {
+            Engine::Cpu(_) => Device::Cpu,
+            Engine::Cuda(program) => Device::Cuda(program.index()),
+        }
+    }
+
     /// Reads all the weights and compares their checksum. Loading does this only for weights of up to 4 MiB.
     pub fn check_weights(&self) -> Result<(), Error> {
         self.artifact().check_weights().map_err(nameless)
@@ -119,8 +136,8 @@ impl Model {
         plans(entry, self.0.target)
     }
 
-    pub(crate) fn kernel(&self, id: KernelId) -> KernelFn {
-        self.0.code.kernel(&self.target_code().kernels[id.index()])
+    pub(crate) fn engine(&self) -> &Engine {
+        &self.0.engine
     }
 
     pub(crate) fn target_code(&self) -> &TargetCode {
@@ -130,6 +147,22 @@ impl Model {
     pub(crate) fn entry(&self) -> &Entry {
         &self.artifact().manifest().entries[self.0.entry]
     }
+}
+
+/// One kind of device never stands in for another.
+fn choose_device(targets: &[TargetCode], wanted: Option<Device>) -> Result<Device, Error> {
+    let has = |is_cuda: bool| targets.iter().any(|target| target.is_cuda() == is_cuda);
+    let device = wanted.unwrap_or(if has(true) && !has(false) { Device::Cuda(0) } else { Device::Cpu });
+    let (kind, advice) = match device {
+        Device::Cpu if !has(false) && has(true) => {
+            ("the CPU", "run it on cuda, or compile the model with --target host")
+        }
+        Device::Cuda(_) if !has(true) => ("CUDA", "run it on the cpu, or compile the model with --target cuda:sm_80"),
+        _ => return Ok(device),
+    };
+    let names = targets.iter().map(|target| target.name.as_str()).collect::<Vec<_>>().join(", ");
+    let reason = format!("the artifact holds code for {names} and none for {kind}");
+    Err(Error::Unsupported(format!("cannot run on {device}: {reason}; {advice}")))
 }
 
 fn plans(entry: &Entry, target: usize) -> impl Iterator<Item = &Plan> {

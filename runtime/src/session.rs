@@ -120,7 +120,7 @@ impl Session {
 
     /// A session on the same threads with a copy of the states. The two then step apart.
     pub fn try_clone(&self) -> Result<Self, Error> {
-        let held = self.held.iter().map(Held::try_clone).collect::<Result<_, _>>()?;
+        let held = self.held.iter().map(|held| held.try_clone(&self.model)).collect::<Result<_, _>>()?;
         Ok(Self { held, ..Self::with_threads(&self.model, self.threads.clone()) })
     }
 
@@ -129,7 +129,7 @@ impl Session {
         let index = self.model.states().position(|(input, output)| input.name == name || output.name == name);
         let index = index.ok_or_else(|| Error::Input(format!("the model has no state '{name}'")))?;
         let unset = || Error::Input(format!("state '{name}' has no value before the first step"));
-        self.held.get(index).ok_or_else(unset)?.to_tensor(&self.model.state_table()[index])
+        self.held.get(index).ok_or_else(unset)?.to_tensor(&self.model, &self.model.state_table()[index])
     }
 
     fn advance(&mut self, entry: &str, inputs: &[(&str, TensorView<'_>)]) -> Result<Vec<Tensor>, Error> {

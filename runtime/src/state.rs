@@ -4,8 +4,9 @@ use onrush_artifact::{DType, Port, StartSize, State};
 
 use crate::inputs::Inputs;
 use crate::memory::Block;
+use crate::model::Engine;
 use crate::tensor::byte_size;
-use crate::{Error, Model, Tensor, TensorView};
+use crate::{Error, Model, Tensor, TensorView, cuda};
 
 /// The value of one state. One that grows in place has its growing axis outermost in memory, so that appending moves
 /// nothing and truncating only changes the shape.
@@ -21,29 +22,30 @@ pub(crate) struct Held {
 #[derive(Debug)]
 pub(crate) enum Contents {
     Host(Block),
+    Cuda(cuda::Memory),
 }
 
 impl Held {
     /// The bytes of a state that is in the host's memory.
     pub fn block(&self) -> &Block {
-        let Contents::Host(block) = &self.contents;
+        let Contents::Host(block) = &self.contents else { unreachable!("the state is elsewhere") };
         block
     }
 
     pub fn block_mut(&mut self) -> &mut Block {
-        let Contents::Host(block) = &mut self.contents;
+        let Contents::Host(block) = &mut self.contents else { unreachable!("the state is elsewhere") };
         block
     }
 
     /// What a state is for a step that gives its input, or that is the first.
     pub fn start(model: &Model, state: &State, port: &Port, inputs: &Inputs) -> Result<Self, Error> {
         if let Some(tensor) = inputs.given(state.input as usize) {
-            return Self::copy_of(state, tensor);
+            return Self::copy_of(model, state, tensor);
         }
         if let Some(default) = &port.default {
             let shape: Vec<usize> = default.shape.iter().map(|&size| size as usize).collect();
             let bytes = &model.artifact().weight(default.weight)[..byte_size(port.dtype, &shape)?];
-            return Self::copy_of(state, TensorView::from_bytes(port.dtype, &shape, bytes)?);
+            return Self::copy_of(model, state, TensorView::from_bytes(port.dtype, &shape, bytes)?);
         }
         let size = |size: &StartSize| match *size {
             StartSize::Fixed(size) => size as usize,
@@ -52,33 +54,55 @@ impl Held {
             }
         };
         let zeros = Tensor::zeros(port.dtype, &state.start.iter().map(size).collect::<Vec<_>>())?;
-        Self::copy_of(state, zeros.view())
+        Self::copy_of(model, state, zeros.view())
     }
 
-    fn copy_of(state: &State, tensor: TensorView) -> Result<Self, Error> {
+    fn copy_of(model: &Model, state: &State, tensor: TensorView) -> Result<Self, Error> {
         let (outer, length) = split(state, tensor.shape());
         let mut copy = Tensor::zeros(tensor.dtype(), tensor.shape())?;
         transpose(tensor.bytes(), [outer, length], copy.bytes_mut());
-        Ok(Self::from(copy))
+        match model.engine() {
+            Engine::Cpu(_) => Ok(Self::from(copy)),
+            Engine::Cuda(program) => {
+                let contents = Contents::Cuda(program.upload(copy.bytes())?);
+                Ok(Self { dtype: copy.dtype(), shape: copy.shape().to_vec(), contents })
+            }
+        }
     }
 
     /// A row-major copy.
-    pub fn to_tensor(&self, state: &State) -> Result<Tensor, Error> {
+    pub fn to_tensor(&self, model: &Model, state: &State) -> Result<Tensor, Error> {
         let (outer, length) = split(state, &self.shape);
         let mut copy = Tensor::zeros(self.dtype, &self.shape)?;
-        transpose(self.bytes()?, [length, outer], copy.bytes_mut());
+        if let (Contents::Cuda(memory), Engine::Cuda(program)) = (&self.contents, model.engine()) {
+            let mut stored = vec![0; self.size_within(memory.len())?];
+            program.download(memory, &mut stored)?;
+            transpose(&stored, [length, outer], copy.bytes_mut());
+        } else {
+            transpose(self.bytes()?, [length, outer], copy.bytes_mut());
+        }
         Ok(copy)
     }
 
-    pub fn try_clone(&self) -> Result<Self, Error> {
+    pub fn try_clone(&self, model: &Model) -> Result<Self, Error> {
+        if let (Contents::Cuda(memory), Engine::Cuda(program)) = (&self.contents, model.engine()) {
+            let contents = Contents::Cuda(program.duplicate(memory, self.size_within(memory.len())?)?);
+            return Ok(Self { dtype: self.dtype, shape: self.shape.clone(), contents });
+        }
         Tensor::from_bytes(self.dtype, &self.shape, self.bytes()?).map(Self::from)
     }
 
-    fn bytes(&self) -> Result<&[u8], Error> {
+    /// The bytes that the shape covers, of the `room` that the contents have.
+    fn size_within(&self, room: usize) -> Result<usize, Error> {
         let size = byte_size(self.dtype, &self.shape)?;
-        if size > self.block().len() {
-            return Err(Error::Internal(format!("a state of {size} bytes was given {}", self.block().len())));
+        if size > room {
+            return Err(Error::Internal(format!("a state of {size} bytes was given {room}")));
         }
+        Ok(size)
+    }
+
+    fn bytes(&self) -> Result<&[u8], Error> {
+        let size = self.size_within(self.block().len())?;
         // SAFETY: the block is this long, and the shape only ever covers bytes that a copy or a plan has written.
         Ok(unsafe { std::slice::from_raw_parts(self.block().as_ptr(), size) })
     }

@@ -1,6 +1,8 @@
 //! Finds the steps at which the host must wait for a GPU.
 
-use crate::{Condition, DimExpr, DimId, Manifest, Place, Plan, Step};
+use std::mem::replace;
+
+use crate::{DimExpr, DimId, Manifest, Place, Plan, Step, VariableId};
 
 impl Step {
     /// Calls `visit` with each step in the order of the text, nested ones included.
@@ -25,16 +27,22 @@ impl Plan {
     pub fn steering_variables(&self) -> Vec<bool> {
         let mut used = vec![false; self.dims.len()];
         let mut mark = |dim: &DimId| used[dim.index()] = true;
+        let (mut is_set, mut steering) = (vec![false; self.variables as usize], vec![false; self.variables as usize]);
+        // The value of a variable that several steps set depends on the order in which they are heard of.
+        let mut set = |variable: &VariableId| steering[variable.index()] = replace(&mut is_set[variable.index()], true);
         self.output_shapes.iter().flatten().for_each(&mut mark);
         Step::visit(&self.steps, &mut |step| match step {
             Step::Allocate { bytes, .. } | Step::Copy { bytes, .. } => mark(bytes),
             Step::Dispatch(dispatch) => dispatch.dims().for_each(|dim| mark(&dim)),
-            Step::Assign(pairs) => pairs.iter().for_each(|(_, dim)| mark(dim)),
-            Step::Branch { condition, .. } | Step::Loop { condition, .. } => drop(Condition::map(condition, &mut mark)),
-            Step::Read { .. } | Step::Require(_) => {}
+            Step::Assign(pairs) => pairs.iter().for_each(|(variable, dim)| {
+                set(variable);
+                mark(dim);
+            }),
+            Step::Branch { condition, .. } | Step::Loop { condition, .. } => drop(condition.map(&mut mark)),
+            Step::Read { variable, .. } => set(variable),
+            Step::Require(_) => {}
         });
 
-        let mut steering = vec![false; self.variables as usize];
         for (index, &expr) in self.dims.iter().enumerate().rev() {
             if used[index] {
                 expr.operands().for_each(|operand| used[operand.index()] = true);

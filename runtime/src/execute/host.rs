@@ -6,6 +6,7 @@ use std::time::Instant;
 use onrush_artifact::{BufferId, DType, Dispatch, Place, VariableId, WeightId};
 
 use super::{Executor, Outcome, Run, check_room};
+use crate::code::Code;
 use crate::cpu::DefaultFloatMode;
 use crate::inputs::Source;
 use crate::memory::{Block, Recycler};
@@ -24,7 +25,8 @@ pub(super) struct Memory {
     slots: Vec<Block>,
     outputs: Vec<Block>,
     scratch: Block,
-    recycler: Arc<Recycler>,
+    /// The outputs of a GPU come from it too.
+    pub recycler: Arc<Recycler>,
     /// The tables of the dispatch in hand.
     addresses: Vec<Address>,
     integers: Vec<i64>,
@@ -61,14 +63,20 @@ impl Address {
     }
 }
 
-pub(super) fn execute(run: &mut Run, threads: &Threads, memory: &mut Memory) -> Result<Vec<Tensor>, Error> {
+pub(super) fn execute(
+    run: &mut Run,
+    code: &Code,
+    threads: &Threads,
+    memory: &mut Memory,
+) -> Result<Vec<Tensor>, Error> {
     let _mode = DefaultFloatMode::enter();
-    let mut host = Host { threads, memory };
+    let mut host = Host { code, threads, memory };
     run.walk(&mut host)?;
     host.outputs(run)
 }
 
 struct Host<'a> {
+    code: &'a Code,
     threads: &'a Threads,
     memory: &'a mut Memory,
 }
@@ -101,7 +109,8 @@ impl Executor<'_> for Host<'_> {
         integers.clear();
         integers.extend(dispatch.arguments.iter().map(|&dim| run.dim(dim)));
 
-        let kernel = run.model.kernel(dispatch.kernel);
+        let info = &run.model.target_code().kernels[dispatch.kernel.index()];
+        let kernel = self.code.kernel(info);
         let (buffers, arguments, scratch) = (&addresses[..], &integers[..], Address(scratch.as_ptr()));
         let start = run.profiler.is_some().then(Instant::now);
         self.threads.run(Work { tiles, flops, bytes }, &move |thread, tiles| {
@@ -111,7 +120,6 @@ impl Executor<'_> for Host<'_> {
             unsafe { kernel(buffers.as_ptr().cast(), arguments.as_ptr(), begin, end, scratch.at(thread * stride)) }
         });
         if let Some((profiler, start)) = run.profiler.as_mut().zip(start) {
-            let info = &run.model.target_code().kernels[dispatch.kernel.index()];
             profiler.record(Some((dispatch, info)), start.elapsed(), flops, bytes);
         }
         Ok(())

@@ -10,9 +10,10 @@ use onrush_artifact::{
 };
 
 use crate::inputs::{Inputs, Source};
+use crate::model::Engine;
 use crate::profile::Profiler;
 use crate::state::Held;
-use crate::{Error, Model, Tensor, Threads};
+use crate::{Error, Model, Tensor, Threads, cuda};
 
 /// All that a session keeps between runs.
 #[derive(Debug)]
@@ -21,11 +22,12 @@ pub(crate) struct Workspace {
     /// The values of the assignment in hand.
     assigned: Vec<i64>,
     host: host::Memory,
+    cuda: Option<cuda::Workspace>,
 }
 
 impl Workspace {
     pub fn new(model: &Model) -> Self {
-        Self { dims: DimValues::default(), assigned: Vec::new(), host: host::Memory::new(model) }
+        Self { dims: DimValues::default(), assigned: Vec::new(), host: host::Memory::new(model), cuda: None }
     }
 }
 
@@ -43,7 +45,7 @@ pub(crate) struct Call<'a> {
 pub(crate) fn run(
     Call { model, entry, inputs, states, held }: Call,
     threads: &Threads,
-    Workspace { dims, assigned, host }: &mut Workspace,
+    Workspace { dims, assigned, host, cuda }: &mut Workspace,
     profiler: Option<&mut Profiler>,
 ) -> Result<Vec<Tensor>, Error> {
     let size = |input, axis: usize| match inputs.source(input) {
@@ -58,7 +60,10 @@ pub(crate) fn run(
     let plan = plan.ok_or_else(|| Error::Internal("no plan accepts the inputs".into()))?;
 
     let mut run = Run { model, entry, plan, inputs, states, held, dims, assigned, profiler };
-    host::execute(&mut run, threads, host)
+    match model.engine() {
+        Engine::Cpu(code) => host::execute(&mut run, code, threads, host),
+        Engine::Cuda(program) => cuda::execute(&mut run, program, cuda, &host.recycler),
+    }
 }
 
 /// What a device does for the steps that touch buffers. It may put work off, if the results are as if it had not.

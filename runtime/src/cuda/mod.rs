@@ -1,0 +1,27 @@
+//! Runs plans on an NVIDIA GPU, through the driver alone.
+//!
+//! A model has a [`Program`]: its kernels and weights on the device. A session has a [`Workspace`]: one arena, a stream
+//! for kernels and another for copies. Two rules hold throughout:
+//!
+//! - Each function that this module exports makes the model's context current for as long as it runs, and then restores
+//!   the caller's. The functions below them assume that it is current.
+//! - No work is under way between those calls, whether they succeed or fail. So anything may be dropped or sent to
+//!   another thread.
+
+mod arena;
+mod checks;
+mod driver;
+mod execute;
+mod gpu;
+mod handles;
+mod link;
+mod memory;
+mod program;
+mod queue;
+mod workspace;
+
+pub(crate) use execute::execute;
+pub use gpu::cuda_target;
+pub(crate) use memory::Memory;
+pub(crate) use program::Program;
+pub(crate) use workspace::Workspace;
