@@ -87,6 +87,7 @@ pub fn write(
         states: program.states,
         decoder: program.decoder,
         attachments: files.iter().map(|file| file.name.into()).collect(),
+        budget: None,
         sparsity: vec![],
     };
     manifest.verify().map_err(|error| Error::Internal(format!("the plan is unsound: {error}")))?;

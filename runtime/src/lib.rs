@@ -24,6 +24,7 @@ mod execute;
 mod inputs;
 mod memory;
 mod model;
+mod offload;
 mod options;
 mod profile;
 mod session;

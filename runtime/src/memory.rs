@@ -38,8 +38,11 @@ impl Default for Block {
 impl Block {
     /// A block of `len` arbitrary bytes.
     pub fn new(len: usize) -> Result<Self, Error> {
+        Self::with_capacity(len, capacity_for(len).ok_or(Error::OutOfMemory { bytes: len })?)
+    }
+
+    fn with_capacity(len: usize, capacity: usize) -> Result<Self, Error> {
         let out_of_memory = || Error::OutOfMemory { bytes: len };
-        let capacity = capacity_for(len).ok_or_else(out_of_memory)?;
         let layout = layout(capacity).ok_or_else(out_of_memory)?;
         // SAFETY: no capacity is zero.
         let start = NonNull::new(unsafe { alloc::alloc(layout) }).ok_or_else(out_of_memory)?;
@@ -78,14 +81,25 @@ impl Block {
     /// Makes the length at least `len`, and keeps the contents. The room doubles, so each byte moves about once.
     pub fn grow(&mut self, len: usize) -> Result<(), Error> {
         if len > self.capacity {
-            let larger = Self::new(len.saturating_mul(2)).or_else(|_| Self::new(len))?;
-            // SAFETY: the blocks are distinct, and both hold at least `self.len` bytes.
-            unsafe { larger.start.copy_from_nonoverlapping(self.start, self.len) };
-            *self = larger;
-            self.len = len;
+            self.move_to(Self::new(len.saturating_mul(2)).or_else(|_| Self::new(len))?);
         }
         self.len = self.len.max(len);
         Ok(())
+    }
+
+    /// Makes room for `capacity` bytes and no more, and keeps the contents.
+    pub fn reserve(&mut self, capacity: usize) -> Result<(), Error> {
+        if capacity > self.capacity {
+            self.move_to(Self::with_capacity(capacity, capacity)?);
+        }
+        Ok(())
+    }
+
+    fn move_to(&mut self, mut larger: Self) {
+        // SAFETY: the blocks are distinct, and both hold at least `self.len` bytes.
+        unsafe { larger.start.copy_from_nonoverlapping(self.start, self.len) };
+        larger.len = self.len;
+        *self = larger;
     }
 }
 

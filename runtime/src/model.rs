@@ -6,6 +6,7 @@ use std::sync::Arc;
 use onrush_artifact::{Artifact, Entry, MAIN_ENTRY, ModelInfo, Plan, Port, ReadError, State, TargetCode};
 
 use crate::code::Code;
+use crate::offload::Offload;
 use crate::{Device, Error, LoadOptions, cpu, cuda};
 
 /// A compiled model, ready to run in any number of [`Session`](crate::Session)s. Clones share it.
@@ -18,6 +19,7 @@ struct Loaded {
     entry: usize,
     target: usize,
     engine: Engine,
+    offload: Option<Offload>,
 }
 
 /// The kernels, where they can run.
@@ -31,7 +33,8 @@ impl Model {
     /// Maps an artifact. The time does not depend on the size of the weights, which are read as runs first use them.
     /// An artifact for CUDA is loaded on the first GPU, and its weights are uploaded now.
     ///
-    /// As with a shared library, the file may be replaced or deleted while it is loaded, but not changed in place.
+    /// As with a shared library, the file may be replaced or deleted while it is loaded, but not changed in place. An
+    /// artifact with a memory budget is read and not mapped, so that such a change is an error of the next run.
     pub fn load(path: impl AsRef<Path>) -> Result<Self, Error> {
         Self::load_with(path, &LoadOptions::default())
     }
@@ -40,7 +43,7 @@ impl Model {
     pub fn load_with(path: impl AsRef<Path>, options: &LoadOptions) -> Result<Self, Error> {
         let path = path.as_ref();
         let artifact = Artifact::open(path).map_err(|cause| Error::Artifact { path: Some(path.to_owned()), cause })?;
-        Self::new(artifact, options).map_err(|error| match error {
+        Self::new(artifact, Some(path), options).map_err(|error| match error {
             Error::Unsupported(reason) => Error::Unsupported(format!("{}: {reason}", path.display())),
             error => error,
         })
@@ -53,10 +56,10 @@ impl Model {
 
     /// Like [`from_bytes`](Self::from_bytes), with options.
     pub fn from_bytes_with(bytes: &[u8], options: &LoadOptions) -> Result<Self, Error> {
-        Self::new(Artifact::from_bytes(bytes).map_err(nameless)?, options)
+        Self::new(Artifact::from_bytes(bytes).map_err(nameless)?, None, options)
     }
 
-    fn new(artifact: Artifact, options: &LoadOptions) -> Result<Self, Error> {
+    fn new(artifact: Artifact, path: Option<&Path>, options: &LoadOptions) -> Result<Self, Error> {
         let manifest = artifact.manifest();
         let (target, engine) = match choose_device(&manifest.targets, options.device)? {
             Device::Cpu => {
@@ -70,11 +73,12 @@ impl Model {
                 (program.target, Engine::Cuda(Box::new(program)))
             }
         };
-        let is_runnable = |entry: &Entry| entry.name == MAIN_ENTRY && plans(entry, target).next().is_some();
-        let Some(entry) = manifest.entries.iter().position(is_runnable) else {
+        let is_runnable = manifest.entries.iter().any(|entry| plans(entry, target).next().is_some());
+        let Some(entry) = manifest.entries.iter().position(|entry| entry.name == MAIN_ENTRY && is_runnable) else {
             return Err(Error::Unsupported(format!("the artifact has no '{MAIN_ENTRY}' plan for this machine")));
         };
-        Ok(Self(Arc::new(Loaded { artifact, entry, target, engine })))
+        let offload = Offload::new(&artifact, path, options.memory_budget)?;
+        Ok(Self(Arc::new(Loaded { artifact, entry, target, engine, offload })))
     }
 
     /// The model's inputs. Those with a default may be left out.
@@ -125,6 +129,11 @@ impl Model {
     #[doc(hidden)]
     pub fn artifact(&self) -> &Artifact {
         &self.0.artifact
+    }
+
+    /// What its sessions share under a budget for the host's memory.
+    pub(crate) fn offload(&self) -> Option<&Offload> {
+        self.0.offload.as_ref()
     }
 
     pub(crate) fn state_table(&self) -> &[State] {

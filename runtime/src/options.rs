@@ -12,6 +12,8 @@ pub struct LoadOptions {
     /// Where the model runs. Loading fails if it cannot run there. By default that is what the artifact was compiled
     /// for: the CPU, or the first GPU.
     pub device: Option<Device>,
+    /// A larger memory budget, in bytes, than the artifact was compiled for. More weights then stay in memory.
+    pub memory_budget: Option<u64>,
 }
 
 /// A processor that runs models. It parses from `cpu`, `cuda` and `cuda:N`.

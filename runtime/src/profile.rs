@@ -9,7 +9,8 @@ use onrush_artifact::{Dispatch, KernelInfo};
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct KernelProfile {
-    /// Steps that differ only in their weights share a kernel. A plain copy of a buffer is named `copy`.
+    /// Steps that differ only in their weights share a kernel. A plain copy of a buffer is named `copy`, and
+    /// under a memory budget the time that reading adds is named `wait` for weights and `rows` for tables.
     pub kernel: String,
     /// The model's nodes that the step computes.
     pub nodes: Vec<String>,
@@ -26,15 +27,26 @@ pub struct KernelProfile {
 #[derive(Default)]
 pub(crate) struct Profiler {
     pub records: Vec<KernelProfile>,
-    /// By the address of the dispatch; all copies share `None`.
-    positions: HashMap<Option<*const Dispatch>, usize>,
+    /// By the address of the dispatch, or of the name that all steps of another kind share.
+    positions: HashMap<*const u8, usize>,
 }
 
 impl Profiler {
     /// Records one call of a dispatch, or else of a copy.
     pub fn record(&mut self, step: Option<(&Dispatch, &KernelInfo)>, time: Duration, flops: u64, bytes: u64) {
-        let position = *self.positions.entry(step.map(|(dispatch, _)| &raw const *dispatch)).or_insert_with(|| {
-            let (kernel, nodes) = step.map_or(("copy", &[][..]), |(dispatch, kernel)| (&kernel.name, &dispatch.nodes));
+        match step {
+            Some((it, kernel)) => self.add((&raw const *it).cast(), (&kernel.name, &it.nodes), time, flops, bytes),
+            None => self.record_move("copy", time, bytes),
+        }
+    }
+
+    /// Records one of the steps that only move bytes.
+    pub fn record_move(&mut self, kind: &'static str, time: Duration, bytes: u64) {
+        self.add(kind.as_ptr(), (kind, &[]), time, 0, bytes);
+    }
+
+    fn add(&mut self, key: *const u8, (kernel, nodes): (&str, &[String]), time: Duration, flops: u64, bytes: u64) {
+        let position = *self.positions.entry(key).or_insert_with(|| {
             self.records.push(KernelProfile { kernel: kernel.to_owned(), nodes: nodes.to_vec(), ..Default::default() });
             self.records.len() - 1
         });

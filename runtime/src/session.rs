@@ -6,7 +6,7 @@ use crate::execute::{self, Call, Workspace};
 use crate::inputs::{Binding, Inputs, check_shape};
 use crate::profile::Profiler;
 use crate::state::Held;
-use crate::{Error, KernelProfile, Model, Tensor, TensorView, Threads};
+use crate::{Error, KernelProfile, Model, Tensor, TensorView, Threads, offload};
 
 /// The memory in which a model runs, one call at a time. For calls at the same time, make a session for each.
 ///
@@ -29,7 +29,10 @@ impl Session {
     }
 
     /// A session that runs on these threads, which other sessions may share.
+    ///
+    /// If the model's memory budget has no room for so many, it runs on fewer threads that belong to the model.
     pub fn with_threads(model: &Model, threads: Threads) -> Self {
+        let threads = model.offload().map_or(threads.clone(), |offload| offload.bounded(threads));
         Self { model: model.clone(), threads, bindings: Vec::new(), workspace: Workspace::new(model), held: Vec::new() }
     }
 
@@ -61,6 +64,7 @@ impl Session {
         profiler: Option<&mut Profiler>,
     ) -> Result<Vec<Tensor>, Error> {
         let (model, entry) = (&self.model, self.model.entry());
+        offload::check_entry(model.artifact().manifest(), entry)?;
         let inputs = &Inputs::bind(&entry.inputs, &[], inputs, &mut self.bindings)?;
         let call = Call { model, entry, inputs, states: &[], held: &mut [] };
         execute::run(call, &self.threads, &mut self.workspace, profiler)
@@ -141,6 +145,7 @@ impl Session {
         }
         let missing = || Error::Unsupported(format!("the artifact has no '{entry}' entry"));
         let entry = entries.iter().find(|other| other.name == entry).ok_or_else(missing)?;
+        offload::check_entry(model.artifact().manifest(), entry)?;
         let inputs = &Inputs::bind(&entry.inputs, states, inputs, bindings)?;
 
         // The values that this step sets, and once they are swapped in, those to put back if it fails.

@@ -44,8 +44,11 @@ impl Held {
         }
         if let Some(default) = &port.default {
             let shape: Vec<usize> = default.shape.iter().map(|&size| size as usize).collect();
-            let bytes = &model.artifact().weight(default.weight)[..byte_size(port.dtype, &shape)?];
-            return Self::copy_of(model, state, TensorView::from_bytes(port.dtype, &shape, bytes)?);
+            let (artifact, mut tensor) = (model.artifact(), Tensor::zeros(port.dtype, &shape)?);
+            let read =
+                artifact.read_weight(default.weight, 0, tensor.bytes_mut()).and_then(|()| artifact.check_unchanged());
+            read.map_err(|cause| Error::Artifact { path: None, cause })?;
+            return Self::copy_of(model, state, tensor.view());
         }
         let size = |size: &StartSize| match *size {
             StartSize::Fixed(size) => size as usize,

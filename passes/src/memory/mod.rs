@@ -73,7 +73,9 @@ impl Lives {
                 Step::Dispatch(dispatch) => dispatch.reads.iter().chain(&dispatch.writes).for_each(|&b| self.touch(b)),
                 Step::Copy { from, to, .. } => [*from, *to].into_iter().for_each(|buffer| self.touch(buffer)),
                 Step::Read { from, .. } => self.touch(*from),
-                Step::Assign(_) | Step::Require(_) => {}
+                Step::Load { when, .. } => when.iter().for_each(|demand| self.touch(demand.counts)),
+                Step::Rows(rows) => [rows.indices, rows.to].into_iter().for_each(|buffer| self.touch(buffer)),
+                Step::Assign(_) | Step::Require(_) | Step::Wait { .. } => {}
                 Step::Branch { then, otherwise, .. } => [then, otherwise].into_iter().for_each(|arm| self.walk(arm)),
                 Step::Loop { body, .. } => {
                     self.loops.push((self.clock, vec![]));

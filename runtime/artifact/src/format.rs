@@ -24,6 +24,7 @@ const HEADER_SIZE: usize = 32;
 const HEADER_CHECKSUM: Range<usize> = 24..32;
 const SECTION_SIZE: usize = 32;
 const MAX_SECTIONS: usize = 1024;
+pub(crate) const MAX_HEADER: u64 = header_size(MAX_SECTIONS) as u64;
 
 /// Section kinds. A reader skips kinds that it does not know.
 pub(crate) mod kind {
@@ -71,9 +72,10 @@ pub(crate) fn encode_header(sections: &[Section]) -> Vec<u8> {
     header
 }
 
-/// Returns the section table, with every section known to lie inside `file`.
-pub(crate) fn decode_header(file: &[u8]) -> Result<Vec<Section>, ReadError> {
-    let truncated = |expected: u64| ReadError::Truncated { size: file.len() as u64, expected };
+/// Returns the section table, with every section known to lie inside the file. `file` is its first [`MAX_HEADER`] bytes
+/// or more, out of `size`.
+pub(crate) fn decode_header(file: &[u8], size: u64) -> Result<Vec<Section>, ReadError> {
+    let truncated = |expected: u64| ReadError::Truncated { size, expected };
     let damaged = |what: &str| ReadError::Corrupted(what.to_owned());
     let u32_at = |at: usize| u32::from_le_bytes(std::array::from_fn(|i| file[at + i]));
     let u64_at = |at: usize| u64::from_le_bytes(std::array::from_fn(|i| file[at + i]));
@@ -97,11 +99,11 @@ pub(crate) fn decode_header(file: &[u8]) -> Result<Vec<Section>, ReadError> {
     if header_checksum(header) != u64_at(HEADER_CHECKSUM.start) {
         return Err(damaged("the checksum of its header does not match"));
     }
-    if (file.len() as u64) < file_size {
+    if size < file_size {
         return Err(truncated(file_size));
     }
-    if file.len() as u64 > file_size {
-        return Err(damaged(&format!("it has {} bytes, and was written with {file_size}", file.len())));
+    if size > file_size {
+        return Err(damaged(&format!("it has {size} bytes, and was written with {file_size}")));
     }
     let sections = (0..count).map(header_size).map(|at| {
         let section =

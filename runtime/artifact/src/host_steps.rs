@@ -40,7 +40,8 @@ impl Plan {
             }),
             Step::Branch { condition, .. } | Step::Loop { condition, .. } => drop(condition.map(&mut mark)),
             Step::Read { variable, .. } => set(variable),
-            Step::Require(_) => {}
+            Step::Rows(rows) => mark(&rows.count),
+            Step::Require(_) | Step::Load { .. } | Step::Wait { .. } => {}
         });
 
         for (index, &expr) in self.dims.iter().enumerate().rev() {

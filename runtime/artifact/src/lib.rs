@@ -3,6 +3,7 @@
 //! This is the one crate that the compiler and the runtime share. It depends on neither.
 
 mod atomic_file;
+mod budget;
 mod condition;
 mod dtype;
 mod evaluate;
@@ -12,11 +13,13 @@ mod manifest;
 mod plan;
 mod print;
 mod read;
+mod source;
 mod state;
 mod verify;
 mod write;
 
 pub use atomic_file::AtomicFile;
+pub use budget::*;
 pub use condition::{Condition, Fragment, Requirement};
 pub use dtype::DType;
 pub use evaluate::DimValues;

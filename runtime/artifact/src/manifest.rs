@@ -5,7 +5,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{DType, Decoder, Plan, State, WeightId};
+use crate::{Budget, DType, Decoder, Plan, State, WeightId};
 
 /// The largest size of one axis, and of one tensor in elements.
 pub const MAX_ELEMENTS: i64 = 1 << 40;
@@ -37,6 +37,8 @@ pub struct Manifest {
     /// The names of the files that travel with the model, one per attachment section, in the same order.
     #[serde(default)]
     pub attachments: Vec<String>,
+    #[serde(default)]
+    pub budget: Option<Budget>,
     /// What became of the weights that have many zeros. It is for reports, and decides nothing.
     #[serde(default)]
     pub sparsity: Vec<SparsityNote>,
@@ -73,7 +75,8 @@ pub struct Entry {
     pub name: String,
     pub inputs: Vec<Port>,
     pub outputs: Vec<Port>,
-    /// Among the plans for one target and rank, the first whose guards hold is run. The last has no guards.
+    /// Among the plans for one target and rank, the first whose guards hold is run. The last has no guards. There
+    /// are none if the entry does not fit the [`Budget`].
     pub plans: Vec<Plan>,
 }
 

@@ -47,7 +47,13 @@ pub struct Plan {
     /// Integer expressions. Each refers to earlier ones only.
     pub dims: Vec<DimExpr>,
     pub variables: u32,
+    /// Under a budget, the least and the most that each variable can hold. A buffer that outgrows what follows from
+    /// these fails the run.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub variable_ranges: Vec<(i64, i64)>,
     pub slots: u32,
+    #[serde(default)]
+    pub staging_slots: u32,
     pub buffers: Vec<Buffer>,
     pub steps: Vec<Step>,
     /// The shape of each output, evaluated after the last step.
@@ -98,6 +104,8 @@ pub enum Place {
     Slot(SlotId),
     /// An entry of [`crate::Manifest::states`] that grows in place. [`Step::Allocate`] keeps all of its contents.
     State(u32),
+    /// One of the [`Plan::staging_slots`], which only [`Step::Load`] fills. Read-only.
+    Staging(SlotId),
 }
 
 /// One action of the runtime.
@@ -119,6 +127,19 @@ pub enum Step {
         variable: VariableId,
         from: BufferId,
     },
+    /// Starts to read a weight from the file into a buffer in [`Place::Staging`]. This ends the life of any other buffer
+    /// in its slot. If the weight is resident, the buffer simply stands for it.
+    Load {
+        buffer: BufferId,
+        weight: WeightId,
+        /// Without this demand the buffer will not be looked at, so the reading may be skipped.
+        when: Option<Demand>,
+    },
+    /// Returns when the load of a buffer is complete. Every load has its wait.
+    Wait {
+        buffer: BufferId,
+    },
+    Rows(Rows),
     /// Evaluates all the values, then sets all the variables.
     Assign(Vec<(VariableId, DimId)>),
     /// Fails the run, as a refused input, unless the requirement holds.
@@ -133,6 +154,24 @@ pub enum Step {
         condition: Condition<DimId>,
         body: Vec<Step>,
     },
+}
+
+/// Holds unless this element of a buffer of `I64` is 0, as it is for an expert that no token is routed to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Demand {
+    pub counts: BufferId,
+    pub index: u32,
+}
+
+/// Reads the rows of a table that `count` indices name, in their order, and nothing else of it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Rows {
+    pub table: WeightId,
+    pub row_bytes: u64,
+    /// Of `I64`. Each is clamped into the table.
+    pub indices: BufferId,
+    pub count: DimId,
+    pub to: BufferId,
 }
 
 /// Runs a kernel over all of its tiles.

@@ -11,7 +11,9 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use crate::{BufferId, Condition, DimExpr, DimId, Dispatch, Fragment, KernelInfo, Manifest, Place, Plan, Step};
+use crate::{
+    BufferId, Condition, Demand, DimExpr, DimId, Dispatch, Fragment, KernelInfo, Manifest, Place, Plan, Rows, Step,
+};
 
 impl Display for Place {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
@@ -21,6 +23,7 @@ impl Display for Place {
             Self::Output(output) => write!(f, "out{output}"),
             Self::Slot(slot) => write!(f, "slot{}", slot.0),
             Self::State(state) => write!(f, "state{state}"),
+            Self::Staging(slot) => write!(f, "staging{}", slot.0),
         }
     }
 }
@@ -101,6 +104,21 @@ impl Printer<'_> {
                 writeln!(f, "{} = copy {}, {} bytes", self.buffer(*to), self.buffer(*from), self.dim(*bytes))
             }
             Step::Read { variable, from } => writeln!(f, "v{} = read {}", variable.0, self.buffer(*from)),
+            Step::Load { buffer, weight, when } => {
+                write!(f, "load b{} = w{}", buffer.0, weight.0)?;
+                if let Some(buffer) = self.plan.buffers.get(buffer.index()) {
+                    write!(f, " in {}", buffer.place)?;
+                }
+                if let Some(Demand { counts, index }) = *when {
+                    write!(f, " if {}[{index}]", self.buffer(counts))?;
+                }
+                writeln!(f)
+            }
+            Step::Wait { buffer } => writeln!(f, "wait b{}", buffer.0),
+            &Step::Rows(Rows { table, row_bytes, indices, count, to }) => {
+                let (to, indices, count) = (self.buffer(to), self.buffer(indices), self.dim(count));
+                writeln!(f, "{to} = rows {indices}[..{count}] of w{}, {row_bytes} bytes each", table.0)
+            }
             Step::Assign(pairs) => {
                 let variables = list(pairs, |(variable, _)| format!("v{}", variable.0));
                 writeln!(f, "{variables} = {}", list(pairs, |&(_, dim)| self.dim(dim)))

@@ -62,6 +62,13 @@ pub fn write(
     Ok(size)
 }
 
+impl Manifest {
+    /// The bytes that the manifest takes in a file.
+    pub fn encoded_size(&self) -> u64 {
+        rmp_serde::to_vec_named(self).map_or(0, |encoded| encoded.len() as u64)
+    }
+}
+
 /// Counts and hashes what passes through it, and hands it to the file in aligned chunks.
 struct Output {
     file: AtomicFile,

@@ -36,7 +36,7 @@ impl Config {
         let file =
             |name| artifact.attachment(name).map_err(|cause| onrush_runtime::Error::Artifact { path: None, cause });
         let json = |name| match file(name)? {
-            Some(bytes) => serde_json::from_slice(bytes).map_err(|cause| Error::in_file(name, cause)),
+            Some(bytes) => serde_json::from_slice(&bytes).map_err(|cause| Error::in_file(name, cause)),
             None => Ok(Value::Null),
         };
         let missing = || {
@@ -60,7 +60,8 @@ impl Config {
         let lengths = sections[1..].iter().flat_map(|section| CONTEXT_KEYS.iter().map(|&key| &section[key]));
         let context = lengths.chain([&settings["model_max_length"]]).find_map(|it| it.as_u64().filter(|&it| it > 0));
 
-        let source = match file(CHAT_TEMPLATE)? {
+        let jinja = file(CHAT_TEMPLATE)?;
+        let source = match &jinja {
             Some(bytes) => Some(str::from_utf8(bytes).map_err(|cause| Error::in_file(CHAT_TEMPLATE, cause))?),
             None => default_template(&settings["chat_template"]),
         };

@@ -55,7 +55,29 @@ pub(super) struct Cuda<'a, 'w> {
     costs: Vec<Option<Cost<'a>>>,
 }
 
+fn no_streaming() -> Result<(), Error> {
+    Err(Error::Unsupported("this runtime cannot stream weights to a GPU".into()))
+}
+
 impl<'a> Executor<'a> for Cuda<'a, '_> {
+    fn load(
+        &mut self,
+        _: &mut Run<'a>,
+        _: BufferId,
+        _: WeightId,
+        _: Option<onrush_artifact::Demand>,
+    ) -> Result<(), Error> {
+        no_streaming()
+    }
+
+    fn wait(&mut self, _: &mut Run<'a>, _: BufferId) -> Result<(), Error> {
+        no_streaming()
+    }
+
+    fn rows(&mut self, _: &mut Run<'a>, _: &'a onrush_artifact::Rows, _: usize) -> Result<(), Error> {
+        no_streaming()
+    }
+
     fn allocate(&mut self, run: &mut Run<'a>, buffer: BufferId, bytes: usize) -> Result<(), Error> {
         let (location, _) = self.locate(run, buffer);
         let Workspace { arena, spares, stream, .. } = self.workspace;
@@ -228,6 +250,7 @@ impl<'a> Cuda<'a, '_> {
             Place::Output(output) => self.locate_output(run, output as usize),
             Place::Slot(slot) => self.locate_region(self.workspace.regions.slot(slot)),
             Place::State(state) => held(state as usize),
+            Place::Staging(_) => unreachable!("its load has failed"),
         }
     }
 

@@ -3,13 +3,14 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use onrush_artifact::{BufferId, DType, Dispatch, Place, VariableId, WeightId};
+use onrush_artifact::{BufferId, DType, Demand, Dispatch, Place, Rows, SlotId, VariableId, WeightId};
 
 use super::{Executor, Outcome, Run, check_room};
 use crate::code::Code;
 use crate::cpu::DefaultFloatMode;
 use crate::inputs::Source;
 use crate::memory::{Block, Recycler};
+use crate::offload::{Furnished, Room};
 use crate::threads::Work;
 use crate::{Error, Model, Tensor, Threads};
 
@@ -22,6 +23,8 @@ const COPY_TILE: usize = 16 << 10;
 /// What a session keeps between runs.
 #[derive(Debug)]
 pub(super) struct Memory {
+    /// Under a budget, this takes the place of the slots and the scratch.
+    room: Option<Room>,
     slots: Vec<Block>,
     outputs: Vec<Block>,
     scratch: Block,
@@ -37,6 +40,7 @@ impl Memory {
         let blocks = |count: Option<usize>| (0..count.unwrap_or(0)).map(|_| Block::default()).collect();
         let entries = &model.artifact().manifest().entries;
         Self {
+            room: None,
             slots: blocks(entries.iter().flat_map(|entry| &entry.plans).map(|plan| plan.slots as usize).max()),
             outputs: blocks(entries.iter().map(|entry| entry.outputs.len()).max()),
             scratch: Block::default(),
@@ -50,7 +54,7 @@ impl Memory {
 /// The start of a buffer, in a form that workers may share.
 #[derive(Clone, Copy, Debug)]
 #[repr(transparent)]
-struct Address(*mut u8);
+pub(crate) struct Address(pub *mut u8);
 
 // SAFETY: an address is only a number. Those who go through it argue for their own access.
 unsafe impl Send for Address {}
@@ -58,7 +62,7 @@ unsafe impl Send for Address {}
 unsafe impl Sync for Address {}
 
 impl Address {
-    fn at(self, offset: usize) -> *mut u8 {
+    pub fn at(self, offset: usize) -> *mut u8 {
         self.0.wrapping_add(offset)
     }
 }
@@ -70,48 +74,62 @@ pub(super) fn execute(
     memory: &mut Memory,
 ) -> Result<Vec<Tensor>, Error> {
     let _mode = DefaultFloatMode::enter();
-    let mut host = Host { code, threads, memory };
-    run.walk(&mut host)?;
-    host.outputs(run)
+    let mut room = memory.room.take();
+    let outputs = Room::enter(&mut room, run, threads).and_then(|room| {
+        let mut host = Host { code, threads, memory, room };
+        run.walk(&mut host)?;
+        host.outputs(run)
+    });
+    memory.room = room;
+    outputs
 }
 
 struct Host<'a> {
     code: &'a Code,
     threads: &'a Threads,
     memory: &'a mut Memory,
+    room: Option<Furnished<'a>>,
 }
 
 impl Executor<'_> for Host<'_> {
     fn allocate(&mut self, run: &mut Run, buffer: BufferId, bytes: usize) -> Result<(), Error> {
         let Memory { slots, outputs, recycler, .. } = self.memory;
-        match run.place(buffer) {
-            Place::Slot(slot) => slots[slot.index()].resize(bytes),
-            Place::State(state) => run.held[state as usize].block_mut().grow(bytes),
-            Place::Output(output) => {
+        match (run.place(buffer), &mut self.room) {
+            (Place::Slot(slot), Some(room)) => room.allocate(slot, bytes),
+            (Place::Slot(slot), None) => slots[slot.index()].resize(bytes),
+            (Place::State(state), Some(room)) => room.grow(state as usize, run.held[state as usize].block_mut(), bytes),
+            (Place::State(state), None) => run.held[state as usize].block_mut().grow(bytes),
+            (Place::Output(output), _) => {
                 recycler.give(std::mem::replace(&mut outputs[output as usize], recycler.take(bytes)?));
                 Ok(())
             }
-            Place::Input(_) | Place::Weight(_) => unreachable!("a verified plan allocates no read-only buffer"),
+            _ => unreachable!("a verified plan allocates no read-only buffer"),
         }
     }
 
     fn dispatch(&mut self, run: &mut Run, dispatch: &Dispatch, tiles: usize) -> Result<(), Error> {
         let [flops, bytes] = [dispatch.flops, dispatch.bytes].map(|dim| run.dim(dim).max(0) as u64);
         let stride = run.size(dispatch.scratch)?.next_multiple_of(SCRATCH_ALIGNMENT);
-        self.memory.scratch.resize(stride.saturating_mul(self.threads.count()))?;
+        let scratch = match &self.room {
+            Some(room) => room.scratch(stride)?,
+            None => {
+                self.memory.scratch.resize(stride.saturating_mul(self.threads.count()))?;
+                Address(self.memory.scratch.as_ptr())
+            }
+        };
 
         self.memory.addresses.clear();
         for &buffer in dispatch.reads.iter().chain(&dispatch.writes) {
             let (address, _) = self.locate(run, buffer);
             self.memory.addresses.push(address);
         }
-        let Memory { integers, addresses, scratch, .. } = self.memory;
+        let Memory { integers, addresses, .. } = self.memory;
         integers.clear();
         integers.extend(dispatch.arguments.iter().map(|&dim| run.dim(dim)));
 
         let info = &run.model.target_code().kernels[dispatch.kernel.index()];
         let kernel = self.code.kernel(info);
-        let (buffers, arguments, scratch) = (&addresses[..], &integers[..], Address(scratch.as_ptr()));
+        let (buffers, arguments) = (&addresses[..], &integers[..]);
         let start = run.profiler.is_some().then(Instant::now);
         self.threads.run(Work { tiles, flops, bytes }, &move |thread, tiles| {
             let (begin, end) = (tiles.start as i64, tiles.end as i64);
@@ -154,12 +172,59 @@ impl Executor<'_> for Host<'_> {
         run.dims.set(variable, value);
         Ok(())
     }
+
+    fn load(&mut self, run: &mut Run, buffer: BufferId, weight: WeightId, when: Option<Demand>) -> Result<(), Error> {
+        let demanded =
+            |Demand { counts, index }| self.integers(run, counts, index as usize + 1).map(|it| it[index as usize] != 0);
+        let is_wanted = when.map_or(Ok(true), demanded)?;
+        self.room().load(staging_slot(run, buffer), weight, is_wanted);
+        Ok(())
+    }
+
+    fn wait(&mut self, run: &mut Run, buffer: BufferId) -> Result<(), Error> {
+        let slot = staging_slot(run, buffer);
+        timed(run, "wait", || self.room().wait(slot))
+    }
+
+    fn rows(&mut self, run: &mut Run, rows: &Rows, count: usize) -> Result<(), Error> {
+        let size = count.saturating_mul(rows.row_bytes as usize);
+        let (indices, to) = (self.integers(run, rows.indices, count)?, self.locate_at_least(run, rows.to, size)?);
+        // SAFETY: the buffer holds so many bytes. It is live along with the indices, and is another buffer than theirs.
+        let to = unsafe { std::slice::from_raw_parts_mut(to.0, size) };
+        timed(run, "rows", || self.room().rows(rows, indices, to))
+    }
 }
 
-impl Host<'_> {
+fn staging_slot(run: &Run, buffer: BufferId) -> SlotId {
+    let Place::Staging(slot) = run.place(buffer) else { unreachable!("a verified plan loads into staging slots") };
+    slot
+}
+
+/// Profiles a step that tells how many bytes it has read.
+fn timed(run: &mut Run, kind: &'static str, step: impl FnOnce() -> Result<usize, Error>) -> Result<(), Error> {
+    let (start, bytes) = (run.profiler.is_some().then(Instant::now), step()?);
+    if let Some((profiler, start)) = run.profiler.as_mut().zip(start) {
+        profiler.record_move(kind, start.elapsed(), bytes as u64);
+    }
+    Ok(())
+}
+
+impl<'a> Host<'a> {
+    fn room(&mut self) -> &mut Furnished<'a> {
+        self.room.as_mut().expect("a verified plan streams only under a budget")
+    }
+
+    /// The first elements of a buffer of `I64`, for use within the step in hand.
+    fn integers(&self, run: &Run, buffer: BufferId, count: usize) -> Result<&'a [i64], Error> {
+        let address = self.locate_at_least(run, buffer, count.saturating_mul(size_of::<i64>()))?;
+        // SAFETY: the buffer holds so many, is aligned to its elements, and has been written. The step only reads it.
+        Ok(unsafe { std::slice::from_raw_parts(address.0.cast(), count) })
+    }
+
     fn outputs(&mut self, run: &mut Run) -> Result<Vec<Tensor>, Error> {
         let Memory { outputs, recycler, .. } = self.memory;
-        recycler.expect(outputs);
+        // A budget has no room for outputs that are kept for the next run.
+        recycler.expect(if self.room.is_some() { &[] } else { outputs });
         let mut tensors = Vec::with_capacity(run.entry.outputs.len() - run.states.len());
         let (mut lengths, mut replacements) = (Vec::new(), Vec::new());
         for (index, port) in run.entry.outputs.iter().enumerate() {
@@ -194,12 +259,18 @@ impl Host<'_> {
             },
             Place::Weight(weight) => self.locate_weight(run, weight),
             Place::Output(output) => of_block(&self.memory.outputs[output as usize]),
-            Place::Slot(slot) => of_block(&self.memory.slots[slot.index()]),
+            Place::Slot(slot) => {
+                self.room.as_ref().map_or_else(|| of_block(&self.memory.slots[slot.index()]), |room| room.slot(slot))
+            }
+            Place::Staging(slot) => self.room.as_ref().expect("only a load fills it").staged(slot),
             Place::State(state) => of_block(run.held[state as usize].block()),
         }
     }
 
     fn locate_weight(&self, run: &Run, weight: WeightId) -> (Address, usize) {
+        if let Some(room) = &self.room {
+            return room.pinned(weight);
+        }
         let bytes = run.model.artifact().weight(weight);
         (Address(bytes.as_ptr().cast_mut()), bytes.len())
     }

@@ -5,8 +5,10 @@
 
 mod host;
 
+pub(crate) use host::Address;
 use onrush_artifact::{
-    BufferId, Condition, DimId, DimValues, Dispatch, Entry, Place, Plan, Requirement, State, Step, VariableId,
+    BufferId, Condition, Demand, DimId, DimValues, Dispatch, Entry, Place, Plan, Requirement, Rows, State, Step,
+    VariableId, WeightId,
 };
 
 use crate::inputs::{Inputs, Source};
@@ -77,6 +79,19 @@ pub(crate) trait Executor<'a> {
 
     fn read(&mut self, run: &mut Run<'a>, variable: VariableId, from: BufferId) -> Result<(), Error>;
 
+    /// The buffer lies in a staging slot.
+    fn load(
+        &mut self,
+        run: &mut Run<'a>,
+        buffer: BufferId,
+        weight: WeightId,
+        when: Option<Demand>,
+    ) -> Result<(), Error>;
+
+    fn wait(&mut self, run: &mut Run<'a>, buffer: BufferId) -> Result<(), Error>;
+
+    fn rows(&mut self, run: &mut Run<'a>, rows: &'a Rows, count: usize) -> Result<(), Error>;
+
     fn require(&mut self, run: &mut Run<'a>, requirement: &'a Requirement<DimId>) -> Result<(), Error> {
         run.check(requirement)
     }
@@ -127,6 +142,12 @@ impl<'a> Run<'a> {
                 executor.copy(self, *from, *to, bytes)
             }
             Step::Read { variable, from } => executor.read(self, *variable, *from),
+            Step::Load { buffer, weight, when } => executor.load(self, *buffer, *weight, *when),
+            Step::Wait { buffer } => executor.wait(self, *buffer),
+            Step::Rows(rows) => {
+                let count = self.size(rows.count)?;
+                executor.rows(self, rows, count)
+            }
             Step::Assign(pairs) => {
                 let Self { plan, dims, assigned, .. } = self;
                 assigned.clear();

@@ -13,6 +13,7 @@ use crate::{BufferId, Condition, DimExpr, DimId, Fragment, Place, Plan, Step, Va
 
 pub(super) fn check(plan: &Plan) -> Result {
     let cells = plan.dims.len() + plan.variables as usize + plan.slots as usize + plan.output_shapes.len();
+    let cells = cells + plan.staging_slots as usize;
     let mut flow = Flow { plan, facts: vec![Fact::Unknown; cells], log: Vec::new(), checking: true };
     plan.guards.iter().try_for_each(|guard| flow.condition(guard)).map_err(|error| error.within("guard"))?;
     flow.steps(&plan.steps)?;
@@ -26,6 +27,9 @@ enum Fact {
     Defined,
     Allocated(BufferId),
     Written(BufferId),
+    Loading(BufferId),
+    /// A load is under way on some paths.
+    Unsettled,
 }
 
 impl Fact {
@@ -36,14 +40,19 @@ impl Fact {
             (Self::Allocated(a), Self::Written(b)) | (Self::Written(a), Self::Allocated(b)) if a == b => {
                 Self::Allocated(a)
             }
+            _ if self.is_busy() || other.is_busy() => Self::Unsettled,
             _ => Self::Unknown,
         }
+    }
+
+    fn is_busy(self) -> bool {
+        matches!(self, Self::Loading(_) | Self::Unsettled)
     }
 }
 
 struct Flow<'a> {
     plan: &'a Plan,
-    /// For dims, then variables, then slots, then outputs.
+    /// For dims, then variables, then slots, then outputs, then staging slots.
     facts: Vec<Fact>,
     /// Each changed cell, and what it held before.
     log: Vec<(usize, Fact)>,
@@ -81,6 +90,24 @@ impl Flow<'_> {
             Step::Read { variable, from } => {
                 self.read(*from)?;
                 self.set(self.variable_cell(*variable), Fact::Defined);
+            }
+            Step::Load { buffer, when, .. } => {
+                when.map_or(Ok(()), |demand| self.read(demand.counts))?;
+                let cell = self.buffer_cell(*buffer).expect("it lies in a staging slot");
+                let is_busy = self.checking && self.facts[cell].is_busy();
+                ensure!(!is_busy, "b{} is loaded into a slot that another load may be filling", buffer.0);
+                self.set(cell, Fact::Loading(*buffer));
+            }
+            Step::Wait { buffer } => {
+                let cell = self.buffer_cell(*buffer).expect("it lies in a staging slot");
+                let is_loading = !self.checking || self.facts[cell] == Fact::Loading(*buffer);
+                ensure!(is_loading, "b{} is not being loaded on every path to here", buffer.0);
+                self.set(cell, Fact::Written(*buffer));
+            }
+            Step::Rows(rows) => {
+                self.evaluate(rows.count)?;
+                self.read(rows.indices)?;
+                self.write(rows.to)?;
             }
             Step::Assign(pairs) => {
                 pairs.iter().try_for_each(|&(_, dim)| self.evaluate(dim))?;
@@ -152,6 +179,7 @@ impl Flow<'_> {
 
     fn finish(&mut self) -> Result {
         let plan = self.plan;
+        ensure!(!self.facts.iter().any(|fact| fact.is_busy()), "a load has no wait");
         for (id, buffer) in (0..).map(BufferId).zip(&plan.buffers) {
             if let Place::Output(_) = buffer.place {
                 self.read(id)?;
@@ -182,6 +210,7 @@ impl Flow<'_> {
         if self.checking {
             let place = self.plan.buffers[buffer.index()].place;
             let fact = self.facts[cell];
+            ensure!(!fact.is_busy(), "b{} is used before the wait for {place}", buffer.0);
             ensure!(fact != Fact::Unknown, "b{} does not hold {place} on every path to here", buffer.0);
             if let Fact::Allocated(owner) | Fact::Written(owner) = fact {
                 ensure!(owner == buffer, "b{} is used while b{} holds {place}", buffer.0, owner.0);
@@ -232,6 +261,7 @@ impl Flow<'_> {
             Place::Input(_) | Place::Weight(_) | Place::State(_) => None,
             Place::Slot(slot) => Some(first_slot + slot.index()),
             Place::Output(output) => Some(first_slot + self.plan.slots as usize + output as usize),
+            Place::Staging(slot) => Some(self.facts.len() - self.plan.staging_slots as usize + slot.index()),
         }
     }
 }

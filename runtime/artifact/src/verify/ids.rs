@@ -1,14 +1,17 @@
 //! The checks that do not depend on the order of steps: ids, types, nesting, and what may be written.
 
 use super::{MAX_NESTING, Result, ensure, states};
-use crate::{BufferId, Condition, DType, DimExpr, DimId, Entry, Fragment, Manifest, Place, Plan, Step, VariableId};
+use crate::{
+    BufferId, Condition, DType, DimExpr, DimId, Entry, Fragment, Manifest, Place, Plan, Step, VariableId, WeightId,
+};
 
 /// A session sizes tables by the counts of slots and variables, so they are bounded.
 const MAX_TABLE: u32 = 1 << 20;
 
 pub(super) fn check(manifest: &Manifest, entry: &Entry, plan: &Plan) -> Result {
     ensure!((plan.target as usize) < manifest.targets.len(), "there is no target {}", plan.target);
-    ensure!(plan.slots <= MAX_TABLE && plan.variables <= MAX_TABLE, "it has too many slots or variables");
+    ensure!(plan.slots.max(plan.staging_slots).max(plan.variables) <= MAX_TABLE, "it has too many slots or variables");
+    ensure!(plan.variable_ranges.iter().all(|(min, max)| min <= max), "a variable has an empty range");
     let checker = Checker { manifest, entry, plan };
     checker.dims()?;
     checker.buffers()?;
@@ -53,6 +56,7 @@ impl Checker<'_> {
                 Place::Weight(weight) => weight.index() < self.manifest.weights.len(),
                 Place::Output(output) => buffers_of_output.get_mut(output as usize).map(|count| *count += 1).is_some(),
                 Place::Slot(slot) => slot.0 < self.plan.slots,
+                Place::Staging(slot) => slot.0 < self.plan.staging_slots,
                 Place::State(state) => states::in_place(self.manifest, self.entry, state as usize)
                     .map(|state| buffers_of_output[state.output as usize] += 1)
                     .is_some(),
@@ -89,6 +93,19 @@ impl Checker<'_> {
                 let dtype = self.plan.buffers[from.index()].dtype;
                 ensure!(matches!(dtype, DType::I64 | DType::Bool), "a variable cannot be read from {dtype}");
                 self.variable(*variable)
+            }
+            Step::Load { buffer, weight, when } => {
+                self.staged(*buffer).and(self.streamed(*weight))?;
+                when.map_or(Ok(()), |demand| self.integers(demand.counts))
+            }
+            Step::Wait { buffer } => self.staged(*buffer),
+            Step::Rows(rows) => {
+                self.streamed(rows.table).and(self.integers(rows.indices))?;
+                self.dim(rows.count).and(self.writable(rows.to))?;
+                let size = self.manifest.weights[rows.table.index()].size;
+                ensure!(size > 0 && size.is_multiple_of(rows.row_bytes), "w{} is not made of such rows", rows.table.0);
+                ensure!(rows.indices != rows.to, "rows are written over their indices");
+                Ok(())
             }
             Step::Assign(pairs) => {
                 pairs.iter().try_for_each(|&(variable, dim)| self.variable(variable).and(self.dim(dim)))
@@ -137,11 +154,31 @@ impl Checker<'_> {
         Ok(())
     }
 
+    fn streamed(&self, weight: WeightId) -> Result {
+        ensure!(self.manifest.budget.is_some(), "a weight is streamed, and there is no budget");
+        ensure!(weight.index() < self.manifest.weights.len(), "there is no weight w{}", weight.0);
+        Ok(())
+    }
+
+    fn staged(&self, buffer: BufferId) -> Result {
+        self.buffer(buffer)?;
+        let place = self.plan.buffers[buffer.index()].place;
+        ensure!(matches!(place, Place::Staging(_)), "b{} is loaded, but lies in {place}", buffer.0);
+        Ok(())
+    }
+
+    fn integers(&self, buffer: BufferId) -> Result {
+        self.buffer(buffer)?;
+        let dtype = self.plan.buffers[buffer.index()].dtype;
+        ensure!(dtype == DType::I64, "b{} holds {dtype} and not int64", buffer.0);
+        Ok(())
+    }
+
     fn writable(&self, buffer: BufferId) -> Result {
         self.buffer(buffer)?;
         let place = self.plan.buffers[buffer.index()].place;
         ensure!(
-            !matches!(place, Place::Input(_) | Place::Weight(_)),
+            !matches!(place, Place::Input(_) | Place::Weight(_) | Place::Staging(_)),
             "b{} is written, but {place} is read-only",
             buffer.0
         );

@@ -3,6 +3,7 @@
 //! The runtime indexes tables by the ids in a verified manifest without further checks. What a kernel does with its
 //! buffers is not proved: code is trusted.
 
+mod budget;
 mod flow;
 mod ids;
 mod states;
@@ -42,13 +43,14 @@ impl Manifest {
     ///
     /// On every path through a verified plan: ids are in range; a variable is set before a dim reads it; a buffer is
     /// allocated before it is written, written before it is read, and not used once another has taken its slot; no
-    /// input or weight is written; and each output ends up written.
+    /// input or weight is written; a streamed weight is waited for before it is read or its slot is used again; and each
+    /// output ends up written. Under a budget, no input that the ports allow takes an entry past it.
     pub fn verify(&self) -> Result {
         self.verify_weights()?;
         for entry in &self.entries {
             self.verify_entry(entry).map_err(|error| error.within(format_args!("entry '{}'", entry.name)))?;
         }
-        Ok(())
+        budget::check(self)
     }
 
     /// Where the last weight ends, in bytes from the start of the first.
