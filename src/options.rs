@@ -9,7 +9,7 @@ use std::sync::Arc;
 use onrush_ir::{DType, Gpu};
 use onrush_passes::Rounding;
 
-use crate::runtime::LoadOptions;
+use crate::runtime::{self, Device, LoadOptions};
 use crate::{Error, Target};
 
 /// Is told the name of the stage in hand, how much of it is done, and its total. Any thread may call it.
@@ -31,7 +31,8 @@ pub struct Options {
     /// Let a GPU's tensor cores round `f32` factors to 11 significant bits.
     pub tf32: bool,
     pub progress: Option<Progress>,
-    /// How [`load`](crate::load) loads the artifact. Compiling ignores it.
+    /// How [`load`](crate::load) loads the artifact. If it names a GPU and the target is the host, an ONNX model is
+    /// compiled for that GPU. [`compile`](crate::compile) ignores it.
     pub load: LoadOptions,
 }
 
@@ -52,6 +53,18 @@ impl Default for Options {
 }
 
 impl Options {
+    /// The options for compiling a model that is to be loaded here and now.
+    pub(crate) fn for_device(&self) -> Result<Self, Error> {
+        let mut options = self.clone();
+        if let Some(Device::Cuda(index)) = self.load.device
+            && self.target == Target::host()
+        {
+            options.target =
+                runtime::cuda_target(index)?.parse().map_err(|error| Error::Options(format!("{error}")))?;
+        }
+        Ok(options)
+    }
+
     pub(crate) fn runs(&self, pass: Pass) -> bool {
         !self.disabled.contains(&pass)
     }

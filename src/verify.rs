@@ -13,7 +13,7 @@ use onrush_ir::interpret::{self, Interpreter};
 use onrush_ir::{Graph, Model, Op, Scalar, Tensor, Value, Variant};
 use serde::Serialize;
 
-use crate::runtime::{self, Session, TensorView};
+use crate::runtime::{self, LoadOptions, Session, TensorView};
 use crate::source::Source;
 use crate::{Error, Options, pipeline};
 
@@ -24,6 +24,7 @@ pub type Compile<'a> = &'a dyn Fn(Model, &Path) -> Result<(), Error>;
 pub struct Verifier {
     model: Model,
     compiled: runtime::Model,
+    load: LoadOptions,
 }
 
 #[derive(Debug, Serialize)]
@@ -45,14 +46,19 @@ pub struct Comparison {
 
 impl Verifier {
     pub fn open(path: &Path, options: &Options) -> Result<Verifier, Error> {
-        Verifier::new(Source::File(path).import(options)?, &compiler(options))
+        let options = &options.for_device()?;
+        Verifier::loading(Source::File(path).import(options)?, &compiler(options), &options.load)
     }
 
     pub fn new(model: Model, compile: Compile) -> Result<Verifier, Error> {
+        Verifier::loading(model, compile, &LoadOptions::default())
+    }
+
+    fn loading(model: Model, compile: Compile, load: &LoadOptions) -> Result<Verifier, Error> {
         let folder = tempfile::tempdir().map_err(Error::io(&std::env::temp_dir()))?;
         let path = folder.path().join("model.rush");
         compile(model.clone(), &path)?;
-        Ok(Verifier { compiled: runtime::Model::load(path)?, model })
+        Ok(Verifier { compiled: runtime::Model::load_with(path, load)?, model, load: load.clone() })
     }
 
     pub fn compiled(&self) -> &runtime::Model {
@@ -86,7 +92,8 @@ impl Verifier {
         while low < high {
             let middle = low.midpoint(high);
             match first_differing(
-                Verifier::new(self.prefix(graph, ends[middle]), compile)?.compare(&inputs, tolerance)?,
+                Verifier::loading(self.prefix(graph, ends[middle]), compile, &self.load)?
+                    .compare(&inputs, tolerance)?,
             ) {
                 Some(difference) => (high, found) = (middle, Some(difference)),
                 None => low = middle + 1,
@@ -133,7 +140,7 @@ impl Verifier {
 pub fn compiler(options: &Options) -> impl Fn(Model, &Path) -> Result<(), Error> {
     // Only the main entry is compared, and a model that stops early lacks the outputs that states name.
     let options = Options { states: vec![], ..options.clone() };
-    move |model, path| pipeline::compile(model, path, &options).map(drop)
+    move |model, path| pipeline::compile(model, path, &options.for_device()?).map(drop)
 }
 
 /// The last value that each of the model's nodes became.

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -41,7 +42,7 @@ class InferenceSession:
         path_or_bytes: StrPath | bytes,
         sess_options: SessionOptions | None = None,
         providers: _providers.Providers | None = None,
-        provider_options: Sequence[Mapping[Any, Any]] | None = None,
+        provider_options: _providers.ProviderOptions | None = None,
         *,
         dim: Dims | None = None,
         weights: str = "exact",
@@ -56,18 +57,21 @@ class InferenceSession:
 
         The keywords from `dim` to `tf32` are those of `onrush.compile`, and apply to ONNX models only.
         """
-        # Importing numpy starts the threads of its BLAS, which `import onrush` should not do.
-        from onrush import _ports
-
-        _providers.check(providers)
         self._options = sess_options or SessionOptions()
         dims = {**self._options._dims, **(dim or {})}
         options = native_options("host", dims, weights, state or {}, disable, strict, tf32)
         threads = max(self._options.intra_op_num_threads, 0)
         if isinstance(path_or_bytes, bytes | bytearray | memoryview):
-            self._native = _native.load_bytes(bytes(path_or_bytes), options, threads)
+            self._load_on = partial(_native.load_bytes, bytes(path_or_bytes), options, threads=threads)
         else:
-            self._native = _native.load(Path(path_or_bytes), options, threads)
+            self._load_on = partial(_native.load, Path(path_or_bytes), options, threads=threads)
+        self._load(providers, provider_options)
+
+    def _load(self, providers: _providers.Providers | None, options: _providers.ProviderOptions | None) -> None:
+        # Importing numpy starts the threads of its BLAS, which `import onrush` should not do.
+        from onrush import _ports
+
+        self._native = _providers.load(providers, options, self._load_on)
         self._inputs = {value.name: value for value in _ports.group(self._native.inputs())}
         self._absent = {name: None for name, value in self._inputs.items() if "present" in value.ports}
         self._output_ports = [port["name"] for port in self._native.outputs()]
@@ -143,15 +147,17 @@ class InferenceSession:
         return self._options
 
     def get_providers(self) -> list[str]:
-        return [_providers.CPU]
+        """The one provider that runs the whole model."""
+        return list(self.get_provider_options())
 
     def get_provider_options(self) -> dict[str, dict[str, str]]:
-        return {_providers.CPU: {}}
+        return _providers.describe(self._native)
 
     def set_providers(
-        self, providers: _providers.Providers | None = None, provider_options: Sequence[Mapping[Any, Any]] | None = None
+        self, providers: _providers.Providers | None = None, provider_options: _providers.ProviderOptions | None = None
     ) -> None:
-        _providers.check(providers)
+        """Load the model again, on other providers. Streams and generations that have begun stay where they are."""
+        self._load(providers, provider_options)
 
     def disable_fallback(self) -> None:
         """Has no effect, since a run never moves to another provider."""

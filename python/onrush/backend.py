@@ -14,6 +14,7 @@ import onnx
 from onnx import helper, numpy_helper
 from onnx.backend import base
 
+from onrush import _providers
 from onrush._errors import InvalidArgument, NeedsConstants
 from onrush._session import InferenceSession
 
@@ -23,7 +24,9 @@ __all__ = ["Backend", "BackendRep", "is_compatible", "prepare", "run_model", "ru
 class BackendRep(base.BackendRep):
     """A prepared model."""
 
-    def __init__(self, model: onnx.ModelProto) -> None:
+    def __init__(self, model: onnx.ModelProto, device: str = "CPU") -> None:
+        kind, _, index = device.partition(":")
+        self._providers = [(_providers.CUDA, {"device_id": index or 0})] if kind == "CUDA" else None
         self._model = model.SerializeToString()
         defaults = {tensor.name: tensor for tensor in model.graph.initializer}
         names = [port.name for port in model.graph.input]
@@ -73,7 +76,7 @@ class BackendRep(base.BackendRep):
     def _compile(self, constants: tuple[bytes, ...], ranks: tuple[int, ...]) -> InferenceSession:
         """The constants are serialised tensors, so that they can key a cache."""
         if not constants and not ranks:
-            return InferenceSession(self._model)
+            return InferenceSession(self._model, providers=self._providers)
         model = onnx.ModelProto.FromString(self._model)
         ports = {port.name: port for port in model.graph.input}
         for name, rank in zip(self._unranked, ranks, strict=True):
@@ -85,7 +88,7 @@ class BackendRep(base.BackendRep):
                 if field[index].name in names:
                     del field[index]
         model.graph.initializer.extend(tensors)
-        return InferenceSession(model.SerializeToString())
+        return InferenceSession(model.SerializeToString(), providers=self._providers)
 
 
 def _tensor_type(type: onnx.TypeProto) -> onnx.TypeProto.Tensor:
@@ -110,7 +113,8 @@ def _rank(value: Any) -> int:
 class Backend(base.Backend):
     @classmethod
     def supports_device(cls, device: str) -> bool:
-        return device.partition(":")[0] == "CPU"
+        kind = device.partition(":")[0]
+        return kind == "CPU" or (kind == "CUDA" and _providers.CUDA in _providers.get_available_providers())
 
     @classmethod
     def is_compatible(cls, model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> bool:
@@ -119,8 +123,8 @@ class Backend(base.Backend):
     @classmethod
     def prepare(cls, model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> BackendRep:
         if not cls.supports_device(device):
-            raise InvalidArgument(f"the device {device!r} is not supported; use 'CPU'")
-        return BackendRep(model)
+            raise InvalidArgument(f"the device {device!r} is not supported; use 'CPU', or 'CUDA' where there is a GPU")
+        return BackendRep(model, device)
 
     @classmethod
     def run_node(

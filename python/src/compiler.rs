@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use pyo3::prelude::*;
 
-use crate::errors::{InvalidArgument, of_compiler};
+use crate::errors::{InvalidArgument, of_compiler, of_runtime};
 use crate::session::Session;
 
 #[pyclass(frozen, module = "onrush._native")]
@@ -34,6 +34,14 @@ impl Options {
     }
 }
 
+impl Options {
+    fn on(&self, device: Option<&str>) -> PyResult<onrush::Options> {
+        let mut options = self.0.clone();
+        options.load.device = device.map(str::parse).transpose().map_err(of_runtime)?;
+        Ok(options)
+    }
+}
+
 #[pyfunction]
 pub fn compile(py: Python<'_>, model: PathBuf, output: PathBuf, options: &Options) -> PyResult<()> {
     py.detach(|| onrush::compile(&model, &output, &options.0)).map(drop).map_err(of_compiler)
@@ -45,11 +53,31 @@ pub fn emit(py: Python<'_>, model: PathBuf, stage: &str, folder: PathBuf, option
 }
 
 #[pyfunction]
-pub fn load(py: Python<'_>, path: PathBuf, options: &Options, threads: usize) -> PyResult<Session> {
-    py.detach(|| onrush::load(&path, &options.0)).map(|model| Session::new(model, threads)).map_err(of_compiler)
+pub fn load(
+    py: Python<'_>,
+    path: PathBuf,
+    options: &Options,
+    device: Option<&str>,
+    threads: usize,
+) -> PyResult<Session> {
+    let options = options.on(device)?;
+    py.detach(|| onrush::load(&path, &options)).map(|model| Session::new(model, threads)).map_err(of_compiler)
 }
 
 #[pyfunction]
-pub fn load_bytes(py: Python<'_>, bytes: &[u8], options: &Options, threads: usize) -> PyResult<Session> {
-    py.detach(|| onrush::load_bytes(bytes, &options.0)).map(|model| Session::new(model, threads)).map_err(of_compiler)
+pub fn load_bytes(
+    py: Python<'_>,
+    bytes: &[u8],
+    options: &Options,
+    device: Option<&str>,
+    threads: usize,
+) -> PyResult<Session> {
+    let options = options.on(device)?;
+    py.detach(|| onrush::load_bytes(bytes, &options)).map(|model| Session::new(model, threads)).map_err(of_compiler)
+}
+
+/// Raises, with the reason, unless this GPU can run models.
+#[pyfunction]
+pub fn check_gpu(py: Python<'_>, index: u32) -> PyResult<()> {
+    py.detach(|| onrush::runtime::cuda_target(index)).map(drop).map_err(of_runtime)
 }

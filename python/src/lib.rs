@@ -9,7 +9,7 @@ mod stream;
 #[pyo3::pymodule(name = "_native")]
 mod native {
     #[pymodule_export]
-    use crate::compiler::{Options, compile, emit, load, load_bytes};
+    use crate::compiler::{Options, check_gpu, compile, emit, load, load_bytes};
     #[pymodule_export]
     use crate::generate::{Generation, Generator};
     #[pymodule_export]

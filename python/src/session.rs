@@ -66,6 +66,10 @@ impl Session {
         self.model.outputs().iter().map(Port::of).collect()
     }
 
+    fn device(&self) -> String {
+        self.model.device().to_string()
+    }
+
     fn metadata(&self) -> Metadata<'_> {
         let info = self.model.info();
         Metadata {

@@ -10,7 +10,7 @@ use std::path::Path;
 use onrush_artifact::MAGIC;
 use onrush_runtime::Model;
 
-use crate::{Error, Options, Source, compile_source};
+use crate::{Error, Options, Source, compile_source, runtime};
 use store::Store;
 
 /// Loads an artifact, or compiles an ONNX model and loads the result. An artifact takes only [`Options::load`].
@@ -42,14 +42,19 @@ pub fn is_artifact(path: &Path) -> Result<bool, Error> {
 }
 
 fn load_onnx(source: Source, options: &Options) -> Result<Model, Error> {
+    let options = &options.for_device()?;
     // A model that has no key is broken, and the compiler has the best words for how.
     if let Some(store) = Store::from_environment()?
         && let Some(key) = key::of(source, options)
         && let Ok(entry) = store.lock(key)
     {
-        if let Ok(model) = Model::load_with(entry.path(), &options.load) {
-            entry.touch();
-            return Ok(model);
+        match Model::load_with(entry.path(), &options.load) {
+            // It is absent or damaged. Compiling again would cure no other error.
+            Err(runtime::Error::Artifact { .. }) => {}
+            result => {
+                entry.touch();
+                return Ok(result?);
+            }
         }
         match compile_source(source, entry.path(), options) {
             // The cache's disk may be full.

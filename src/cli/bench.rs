@@ -41,6 +41,7 @@ pub struct Bench {
 #[derive(Serialize)]
 struct Report<'a> {
     target: String,
+    device: String,
     threads: usize,
     inputs: Vec<Input<'a>>,
     runs: usize,
@@ -78,7 +79,7 @@ impl Bench {
             }
             error => error.into(),
         })?;
-        // The second run still differs from the later ones, since it is the first to reuse memory.
+        // The second run still differs from the later ones, since it is the first to reuse memory or to make a graph.
         time(&mut session, &inputs)?;
         let mut times = self.repeat(|| time(&mut session, &inputs))?;
         times.sort_by(f64::total_cmp);
@@ -86,6 +87,7 @@ impl Bench {
 
         let report = Report {
             target: model.target().to_owned(),
+            device: model.device().to_string(),
             threads: session.threads().count(),
             inputs: inputs
                 .iter()
@@ -137,8 +139,9 @@ impl fmt::Display for Report<'_> {
             writeln!(f, "and {}", count(self.inputs.len() - SHOWN, "more input"))?;
         }
         let [median, min, max, first] = [self.median_ms, self.min_ms, self.max_ms, self.first_ms].map(duration);
-        let (runs, threads) = (count(self.runs, "run"), count(self.threads, "thread"));
-        writeln!(f, "median {median} (min {min}, max {max}, first {first}) over {runs}, {threads}, {}", self.target)?;
+        let runs = count(self.runs, "run");
+        let place = if self.device == "cpu" { count(self.threads, "thread") } else { format!("on {}", self.device) };
+        writeln!(f, "median {median} (min {min}, max {max}, first {first}) over {runs}, {place}, {}", self.target)?;
         self.profile.iter().try_for_each(|profile| write!(f, "\n{profile}"))
     }
 }

@@ -63,6 +63,20 @@ impl CompilerArgs {
         Ok(work(&options)?)
     }
 
+    /// Like [`apply`](Self::apply), for work that also loads what it compiles.
+    pub fn apply_loading<T>(
+        &self,
+        dims: &[Dim],
+        load: &LoadOptions,
+        work: impl FnOnce(&Options) -> Result<T, onrush::Error>,
+    ) -> Result<T> {
+        self.apply(dims, |options| {
+            let mut options = options.clone();
+            options.load = load.clone();
+            work(&options)
+        })
+    }
+
     /// Loads an artifact, or compiles an ONNX model.
     pub fn load(&self, file: &Path, dims: &[Dim], load: &LoadOptions) -> Result<Model> {
         let any_given = self.target.is_some()
@@ -78,11 +92,7 @@ impl CompilerArgs {
                 file.display()
             )));
         }
-        self.apply(dims, |options| {
-            let mut options = options.clone();
-            options.load = load.clone();
-            onrush::load(file, &options)
-        })
+        self.apply_loading(dims, load, |options| onrush::load(file, options))
     }
 }
 

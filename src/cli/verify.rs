@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::Args;
 use onrush::verify::{Verifier, compiler};
-use onrush_run::{Failure, InputArgs, Result, print, print_json, printable, views};
+use onrush_run::{DeviceArgs, Failure, InputArgs, Result, print, print_json, printable, views};
 
 use super::flags::{CompilerArgs, Dim, check_distinct, parse_size};
 use super::made_up;
@@ -21,6 +21,8 @@ pub struct Verify {
     /// The error allowed in a float, as a fraction of the largest magnitude in its tensor
     #[arg(long, value_name = "FRACTION", default_value = "2e-4", value_parser = parse_tolerance)]
     tolerance: f64,
+    #[command(flatten)]
+    device: DeviceArgs,
     /// Print the report as JSON
     #[arg(long)]
     json: bool,
@@ -40,12 +42,14 @@ impl Verify {
             let problem = "is an artifact, which holds no graph to interpret; give the ONNX model that it came from";
             return Err(Failure::Refused(format!("{} {problem}", self.model.display())));
         }
-        let verifier = self.compiler.apply(&[], |options| Verifier::open(&self.model, options))?;
+        let load = &self.device.load_options();
+        let verifier = self.compiler.apply_loading(&[], load, |options| Verifier::open(&self.model, options))?;
         let ports = verifier.compiled().inputs();
         let mut tensors = self.inputs.read(ports)?;
         made_up::complete(ports, &self.dim, &mut tensors)?;
-        let verdict =
-            self.compiler.apply(&[], |options| verifier.check(&views(&tensors), self.tolerance, &compiler(options)))?;
+        let verdict = self
+            .compiler
+            .apply_loading(&[], load, |options| verifier.check(&views(&tensors), self.tolerance, &compiler(options)))?;
 
         if self.json {
             print_json(&verdict)?;

@@ -66,7 +66,10 @@ impl Fusion {
         }
         for (value, node) in graph.nodes() {
             stored[value.index()] |= matches!(node.op, Op::Arrange { .. });
-            if node.op.has_effect() {
+            // The host measures a dim without a kernel.
+            let measures_dim =
+                matches!(node.op, Op::Measure(_)) && matches!(graph[node.operands[0]].op, Op::DimValue(_));
+            if node.op.has_effect() && !measures_dim {
                 node.operands.iter().for_each(|operand| stored[operand.index()] = true);
             }
         }

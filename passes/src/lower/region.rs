@@ -106,8 +106,13 @@ impl<'r, 'a, 'b> Region<'r, 'a, 'b> {
                         Some(Storage { is_owned: true, ..Storage::row_major(buffer, &node.ty.shape) });
                 }
                 Op::Measure(symbol) => {
-                    let from = self.storage(node.operands[0]).buffer;
-                    self.steps.push(Step::Read { variable: self.plan.variable(symbol), from });
+                    let (variable, measured) = (self.plan.variable(symbol), node.operands[0]);
+                    let step = match &self.graph[measured].op {
+                        // The host knows it, and so need not wait for a GPU.
+                        Op::DimValue(dim) => Step::Assign(vec![(variable, self.plan.dim(dim))]),
+                        _ => Step::Read { variable, from: self.storage(measured).buffer },
+                    };
+                    self.steps.push(step);
                 }
                 Op::Require(requirement) => {
                     self.steps.push(Step::Require(requirement.map(&mut |dim| self.plan.dim(dim))))

@@ -44,7 +44,7 @@ pub struct ExecutionArgs {
 
 #[derive(Args, Debug)]
 pub struct DeviceArgs {
-    /// Where to run [default: what the artifact was compiled for]
+    /// Where to run [default: what the model is compiled for]
     #[arg(long, value_name = "cpu|cuda[:N]")]
     device: Option<Device>,
 }
