@@ -36,6 +36,10 @@ pub fn optimize(mut model: Model, options: &Options) -> Result<(Program, Loss), 
     rewrite(&mut model, "quantize", |graph| {
         graph.rewrite_nested(&mut |graph| passes::quantize(graph, &options.processor()))
     })?;
+    if options.runs(Pass::Sparsity) {
+        passes::group_experts(&mut model, options.strict);
+        verify(&model, "experts")?;
+    }
     if options.runs(Pass::Simplify) {
         passes::simplify(&mut model);
         verify(&model, "simplify")?;

@@ -2,6 +2,7 @@
 
 mod encode;
 mod estimate;
+mod experts;
 mod fold;
 mod fusion;
 mod layout;
@@ -15,6 +16,7 @@ mod sketch;
 mod state;
 
 pub use encode::{Loss, Rounding, encode};
+pub use experts::group_experts;
 pub use fold::fold;
 pub use layout::layout;
 pub use lower::{Lowered, lower};
