@@ -52,8 +52,11 @@ pub fn optimize(mut model: Model, options: &Options) -> Result<(Program, Loss), 
     let loss = passes::encode(&mut model, &options.processor(), options.weights.rounding());
     verify(&model, "encode")?;
     let mut program = passes::state(model, &options.states, options.runs(Pass::State)).map_err(Error::Options)?;
+    program.entries.iter().try_for_each(|(_, model)| verify(model, "state"))?;
+    if options.target.gpu().is_some() {
+        passes::halve(program.entries.iter_mut().map(|(_, model)| model));
+    }
     for (_, model) in &mut program.entries {
-        verify(model, "state")?;
         passes::layout(model, &settings(options));
         verify(model, "layout")?;
     }

@@ -15,7 +15,7 @@ mod simplify;
 mod sketch;
 mod state;
 
-pub use encode::{Loss, Rounding, encode};
+pub use encode::{Loss, Rounding, encode, halve};
 pub use experts::group_experts;
 pub use fold::fold;
 pub use layout::layout;

@@ -177,7 +177,7 @@ impl RegisterTile {
     /// One step of a row, in every lane. A step of several elements fills 32 bits.
     fn left<'b>(&self, address: Value<'b>) -> Value<'b> {
         match self.tile.dot {
-            Dot::Single => address.load(1).splat(self.tile.lanes),
+            Dot::Single | Dot::Chunks => address.load(1).splat(self.tile.lanes),
             Dot::Pairs | Dot::Quads => address.to(DType::I32).load(1).splat(self.tile.lanes).bitcast(address.dtype()),
         }
     }
@@ -186,7 +186,7 @@ impl RegisterTile {
     fn right<'b>(&self, address: Value<'b>) -> Vec<Value<'b>> {
         let elements = self.tile.lanes * self.tile.dot.steps();
         let dtype = match self.tile.dot {
-            Dot::Single => self.dtype,
+            Dot::Single | Dot::Chunks => self.dtype,
             Dot::Pairs => DType::I16,
             Dot::Quads => address.dtype(),
         };

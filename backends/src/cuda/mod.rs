@@ -2,6 +2,7 @@
 
 mod call;
 mod loops;
+mod product;
 mod sort;
 
 use call::{Call, Shared};
@@ -45,7 +46,7 @@ trait Schedule {
 fn schedule<'k>(kernel: &'k Kernel, gpu: &Gpu) -> Box<dyn Schedule + 'k> {
     match &kernel.family {
         Family::Loops(loops) => loops::schedule(kernel, loops),
-        Family::Product(_) => unimplemented!("products on a GPU"),
+        Family::Product(product) => product::schedule(kernel, product, gpu),
         Family::Attention(_) => unimplemented!("attention on a GPU"),
         Family::Sort(sort) => Box::new(sort::SortSchedule::new(sort, gpu)),
         Family::Winograd(_) => unreachable!("lowering keeps Winograd's filtering for CPUs"),

@@ -10,6 +10,7 @@ mod gpu;
 mod memory;
 mod module;
 mod scalar;
+mod tensor_core;
 mod value;
 mod vector;
 

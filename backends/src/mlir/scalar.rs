@@ -244,6 +244,11 @@ impl<'b> Value<'b> {
         }
     }
 
+    /// The number of bits that are set.
+    pub fn count_ones(self) -> Self {
+        self.builder.lanewise("llvm.intr.ctpop", &[self], self.dtype())
+    }
+
     /// See [`math::exp_nonpositive`].
     pub fn exp_nonpositive(self) -> Self {
         if self.builder.is_gpu {

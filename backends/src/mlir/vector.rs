@@ -49,6 +49,11 @@ impl<'b> Value<'b> {
         if self.lanes() == 1 { self } else { self.shuffle(self, [lane]) }
     }
 
+    /// Every lane, as a scalar.
+    pub fn elements(self) -> Vec<Self> {
+        (0..self.lanes()).map(|lane| self.lane(lane)).collect()
+    }
+
     /// Picks lanes from this vector followed by another.
     pub fn shuffle(self, other: Self, sources: impl IntoIterator<Item = usize>) -> Self {
         let sources = sources.into_iter().collect_vec();

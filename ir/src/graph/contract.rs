@@ -186,6 +186,7 @@ fn windows(axes: &[WindowAxis]) -> Checked {
 fn product(a: DType, b: DType, result: DType) -> Checked {
     let valid = match (a, b) {
         (DType::I8 | DType::U8, DType::I8 | DType::U8) => result == DType::I32,
+        (DType::F16, DType::F16) | (DType::BF16, DType::BF16) => result == DType::F32,
         _ => result == a && ScalarOp::from(Reducer::Product.binary()).accepts(&[a, b]),
     };
     ensure!(valid, "{a} times {b} does not give {result}");

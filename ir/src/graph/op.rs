@@ -87,7 +87,8 @@ pub enum Op {
     },
 
     /// `[batch.., rows.., k]` times `[batch.., k, n]` gives `[batch.., rows.., n]`, with one row axis or more.
-    /// Operands and result have one arithmetic type, except that any pair of `I8` and `U8` gives `I32`.
+    /// Operands and result have one arithmetic type, except that any pair of `I8` and `U8` gives `I32`, and two
+    /// half floats of one type give `F32`.
     Contract,
     /// `[rows, k]` times a `[k, n]` that differs from group to group of the rows, as in a mixture of experts.
     ///

@@ -4,6 +4,7 @@
 //! that fusion did is in the expressions: a view is arithmetic in a load's offset, and an epilogue is whatever the
 //! stored value does with [`Expr::Result`]. Tensors and their shapes are gone; there are only buffers and offsets.
 
+mod compress;
 mod expr;
 mod lists;
 mod normalize;
@@ -13,6 +14,7 @@ mod tile;
 mod winograd;
 mod work;
 
+pub use compress::{WORD_DEPTH, masked, paired};
 pub use expr::{Expr, ExprId, Exprs, Load, Lookup, Source};
 pub use lists::{Lists, Values};
 pub use tile::{Dot, Tile};
@@ -103,6 +105,16 @@ pub enum Rhs {
         buffer: usize,
         lists: Lists,
     },
+    /// The same for a GPU, as [`masked`] lays it out.
+    Masked {
+        values: usize,
+        masks: usize,
+    },
+    /// A 2:4 matrix for a GPU, as [`paired`] lays it out.
+    Paired {
+        values: usize,
+        positions: usize,
+    },
     Computed(ExprId),
 }
 
@@ -190,7 +202,9 @@ impl Kernel {
             Family::Loops(_) if has(|expr| matches!(expr, Expr::Apply(..))) => "map",
             Family::Loops(_) => "copy",
             Family::Product(Product { group: Some(_), .. }) => "grouped",
-            Family::Product(Product { rhs: Rhs::Lists { .. }, .. }) => "sparse",
+            Family::Product(Product { rhs: Rhs::Lists { .. } | Rhs::Masked { .. } | Rhs::Paired { .. }, .. }) => {
+                "sparse"
+            }
             Family::Product(_) => "product",
             Family::Winograd(_) => "winograd",
             Family::Attention(_) => "attention",

@@ -62,6 +62,8 @@ impl fmt::Display for Family {
                         format!("packed (int{bits} in{codes}{zeros}) * in{scales} in blocks of {block}")
                     }
                     Rhs::Lists { buffer, lists } => format!("sparse in{buffer} in {lists}"),
+                    Rhs::Masked { values, masks } => format!("sparse in{values} under masks in{masks}"),
+                    Rhs::Paired { values, positions } => format!("2:4 in{values} at positions in{positions}"),
                     Rhs::Computed(rhs) => rhs.to_string(),
                 };
                 write!(f, "product of {} and {rhs}, tile {}: batch {}", p.lhs, p.tile, loops(&p.batch))?;

@@ -13,7 +13,7 @@ pub struct Tile {
     pub dot: Dot,
 }
 
-/// How many steps of the sum one instruction takes. All three are exact for integers.
+/// How many steps of the sum one instruction takes. All are exact for integers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Dot {
     /// A multiply-add in the result's type.
@@ -22,12 +22,15 @@ pub enum Dot {
     Pairs,
     /// Bytes multiplied and added in fours: VNNI, or Arm's dot product.
     Quads,
+    /// On a GPU, a thread takes 16 bytes of a column at once, however many steps those are.
+    Chunks,
 }
 
 impl Dot {
+    /// For a chunk, the fewest. See [`Tile::step`].
     pub fn steps(self) -> usize {
         match self {
-            Dot::Single => 1,
+            Dot::Single | Dot::Chunks => 1,
             Dot::Pairs => 2,
             Dot::Quads => 4,
         }
@@ -55,12 +58,16 @@ impl Dot {
 const MOST_ROWS: usize = 8;
 
 impl Tile {
+    /// A GPU chooses its tiles at run time, from whole panels. A step of a panel is one line of its caches and one
+    /// fragment of its tensor cores, and narrow panels let a narrow matrix be shared among many blocks.
+    pub const GPU: Tile = Tile { rows: 1, columns: 8, lanes: 1, dot: Dot::Chunks };
+
     /// The tile that gets through `columns` columns soonest. It does not depend on the number of rows, so that one copy
     /// of the weights serves every input.
     pub fn choose(target: &Target, operands: [DType; 2], columns: &Dim) -> Tile {
         match target {
             Target::Cpu(cpu) => Tile::for_cpu(cpu, operands, columns),
-            Target::Gpu(_) => Tile { rows: 1, columns: 64, lanes: 1, dot: Dot::Single },
+            Target::Gpu(_) => Tile::GPU,
         }
     }
 
@@ -97,8 +104,16 @@ impl Tile {
     /// Lays out `[batch, depth, columns]` as `[batch, panel, step, column in the panel, element in the step]`, padded
     /// with zeros, which is the order in which the sum reads it.
     pub fn pack(&self, weight: &Weight) -> Weight {
+        self.pack_in_steps(weight, self.step(weight.dtype()))
+    }
+
+    /// The elements of a column in one step of a packed matrix of this type.
+    pub fn step(&self, dtype: DType) -> usize {
+        if self.dot == Dot::Chunks { 16 / dtype.size() } else { self.dot.steps() }
+    }
+
+    pub(super) fn pack_in_steps(&self, weight: &Weight, group: usize) -> Weight {
         let [batch, depth, columns] = weight.shape()[..] else { panic!("packing {weight:?}, which is not of rank 3") };
-        let group = self.dot.steps();
         let (panels, steps) = (columns.div_ceil(self.columns), depth.div_ceil(group));
         let padded = padded_to(&padded_to(weight, 1, steps * group), 2, panels * self.columns);
         let row = panels * self.columns;
@@ -122,10 +137,10 @@ impl Tile {
                 Weight::map(op.into(), &[codes, Weight::from(Scalar::int(DType::I8, operand)).broadcast(&shape)])
             };
             let bytes = Weight::map(Binary::Or.into(), &[half(0, Binary::And, 15), half(1, Binary::Mul, 16)]);
-            Tile { dot: Dot::Quads, ..*self }.pack_matrix(&bytes)
+            Tile { dot: if self.dot == Dot::Chunks { self.dot } else { Dot::Quads }, ..*self }.pack_matrix(&bytes)
         };
-        let zeros = matrix.zeros.as_ref().map(|zeros| self.pack_matrix(zeros));
-        Quantized { codes, scales: self.pack_matrix(&matrix.scales), zeros, ..*matrix }
+        let singly = |part: &Weight| Tile { dot: Dot::Single, ..*self }.pack_matrix(part);
+        Quantized { codes, scales: singly(&matrix.scales), zeros: matrix.zeros.as_ref().map(singly), ..*matrix }
     }
 }
 

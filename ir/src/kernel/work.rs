@@ -60,6 +60,9 @@ impl Kernel {
                 Rhs::Quantized { codes, scales, zeros, .. } => {
                     [codes, scales].contains(&buffer) || zeros == Some(buffer)
                 }
+                Rhs::Masked { values, masks: index } | Rhs::Paired { values, positions: index } => {
+                    [values, index].contains(&buffer)
+                }
                 Rhs::Computed(_) => false,
             },
             Family::Winograd(winograd) => winograd.filters == buffer,

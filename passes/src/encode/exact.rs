@@ -11,9 +11,12 @@ pub(super) fn encoding(weight: &Weight) -> Option<Encoding> {
 
 /// A type of half float that holds every element of an `F32` weight, down to its bits.
 fn half_type(weight: &Weight) -> Option<DType> {
-    let fits = |weight: &Weight, half: DType| weight.chunks().all(|chunk| chunk.cast(half).cast(DType::F32) == chunk);
-    let start = weight.view(&[weight.len().min(64)], 0, &[1]);
-    [DType::BF16, DType::F16].into_iter().find(|&half| fits(&start, half) && fits(weight, half))
+    [DType::BF16, DType::F16].into_iter().find(|&half| fits(weight, half))
+}
+
+pub(super) fn fits(weight: &Weight, half: DType) -> bool {
+    let all = |weight: &Weight| weight.chunks().all(|chunk| chunk.cast(half).cast(DType::F32) == chunk);
+    all(&weight.view(&[weight.len().min(64)], 0, &[1])) && all(weight)
 }
 
 /// The parts of a matrix that the model computes as `(codes - zeros) * scales`, however it packs and spreads them.

@@ -6,6 +6,7 @@
 //! product's packed copy.
 
 mod exact;
+mod halve;
 mod round;
 mod table;
 #[cfg(test)]
@@ -13,6 +14,7 @@ mod tests;
 
 use std::collections::HashMap;
 
+pub use halve::halve;
 use onrush_ir::kernel::Tile;
 use onrush_ir::{DType, Dim, Graph, Model, Op, Target, Value, Weight};
 pub use round::{Loss, Rounding};

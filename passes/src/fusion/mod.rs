@@ -21,6 +21,7 @@ pub(crate) use reads::{
     Position, Read, data_index, is_depthwise, is_expression, is_narrow, reads, reshape_position, window_read,
 };
 
+use crate::Settings;
 use crate::estimate::Estimator;
 use crate::layout::Orders;
 
@@ -54,8 +55,9 @@ pub(crate) struct Step {
 }
 
 impl Fusion {
-    /// Without `fuse`, only views are inlined.
-    pub fn new(graph: &Graph, orders: &Orders, fuse: bool) -> Fusion {
+    /// Without [`Settings::fusion`], only views are inlined.
+    pub fn new(graph: &Graph, orders: &Orders, settings: &Settings) -> Fusion {
+        let fuse = settings.fusion;
         let epilogues = epilogue::find(graph, fuse);
         let mut stored: Vec<bool> = graph.nodes().map(|(value, _)| !is_expression(graph, value)).collect();
         let mut in_epilogue = vec![false; graph.len()];
@@ -79,6 +81,7 @@ impl Fusion {
             graph,
             orders,
             fuse,
+            is_gpu: settings.target.gpu().is_some(),
             costs: cost::costs(graph, |value| stored[value.index()]),
             estimator: Estimator::default(),
             uses: vec![vec![]; graph.len()],
@@ -142,6 +145,7 @@ struct Walk<'a> {
     graph: &'a Graph,
     orders: &'a Orders,
     fuse: bool,
+    is_gpu: bool,
     costs: Vec<Cost>,
     estimator: Estimator,
     uses: Vec<Vec<Use>>,
@@ -250,7 +254,7 @@ impl Walk<'_> {
         let node = &self.graph[*anchor];
         for (position, &operand) in node.operands.iter().enumerate() {
             let is_lhs = position == 0 && !matches!(node.op, Op::Attention(_));
-            let lhs_site = || if self.is_separable(*anchor) { Site::Loops } else { Site::Sum };
+            let lhs_site = || if !self.is_gpu && self.is_separable(*anchor) { Site::Loops } else { Site::Sum };
             let is_table = node.op == Op::Grouped && position > 0;
             let site = if is_lhs || is_table { lhs_site() } else { Site::Tile };
             self.read_whole(operand, step, site);
@@ -263,6 +267,7 @@ impl Walk<'_> {
 
     /// Whether this is a pointwise convolution of a depthwise one that is too large for the cache. The kernel can then
     /// compute its operand a block of rows at a time, as long as there are blocks enough for each thread to have its own.
+    /// A GPU would compute it again for each tile of columns.
     fn is_separable(&self, anchor: Value) -> bool {
         let (graph, mut x) = (self.graph, self.graph[anchor].operands[0]);
         let Op::Conv { groups: 1, axes } = &graph[anchor].op else { return false };

@@ -7,7 +7,7 @@ mod order;
 
 use itertools::Itertools;
 use onrush_ir::graph::WindowAxis;
-use onrush_ir::{Binary, Dim, Graph, Model, Op, Reducer, Scalar, Value};
+use onrush_ir::{Binary, Dim, Graph, Model, Op, Reducer, Scalar, Type, Value};
 pub(crate) use order::{Orders, channels_last, long_axes};
 
 use crate::Settings;
@@ -36,8 +36,8 @@ fn arrange(old: &Graph, propagate: bool) -> Graph {
                 Some(graph.add(node.op.clone(), &operands, node.ty.clone()))
             }
             _ if !propagate => None,
-            Op::Conv { groups, axes } => Some(layout.convolution(&operands, *groups, axes, &node.ty.shape)),
-            Op::Contract => Some(layout.product(operands[0], operands[1])),
+            Op::Conv { groups, axes } => Some(layout.convolution(&operands, *groups, axes, &node.ty)),
+            Op::Contract => Some(layout.product(operands[0], operands[1], &node.ty)),
             Op::Reduce { reducer, axes } => layout.whole_reduction(*reducer, operands[0], axes, &node.ty.shape),
             Op::Window { reducer, axes } => separated(graph, *reducer, operands[0], axes, &node.ty.shape),
             Op::Map(_) => {
@@ -80,9 +80,9 @@ impl Layout<'_> {
         x
     }
 
-    fn convolution(&mut self, operands: &[Value], groups: usize, axes: &[WindowAxis], shape: &[Dim]) -> Value {
+    fn convolution(&mut self, operands: &[Value], groups: usize, axes: &[WindowAxis], ty: &Type) -> Value {
         let (mut x, mut filters, mut axes) = (operands[0], operands[1], axes.to_vec());
-        let rank = shape.len();
+        let (shape, rank) = (&ty.shape[..], ty.shape.len());
         if is_depthwise(self.graph, filters, groups) {
             x = self.with_innermost(x, 1, channels_last(rank));
             filters = constant_in_order(self.graph, filters, &(1..rank).chain([0]).collect_vec());
@@ -97,7 +97,7 @@ impl Layout<'_> {
         } else {
             x = self.with_innermost(x, 1, channels_last(rank));
         }
-        self.graph.conv(x, filters, groups, axes, shape)
+        self.graph.add(Op::Conv { groups, axes }, &[x, filters], ty.clone())
     }
 
     /// A copy of `x` that holds the zeros around it, if the windows reach any.
@@ -114,7 +114,7 @@ impl Layout<'_> {
     }
 
     /// A product with one column is a reduction along the rows, which fills whole vectors.
-    fn product(&mut self, lhs: Value, rhs: Value) -> Value {
+    fn product(&mut self, lhs: Value, rhs: Value, ty: &Type) -> Value {
         let (shape, rhs_shape) = (self.graph.shape(lhs).to_vec(), self.graph.shape(rhs).to_vec());
         let (depth, batch) = (shape.len() - 1, rhs_shape.len() - 2);
         if rhs_shape[batch + 1] == 1 && self.graph.dtype(lhs).is_float() {
@@ -126,7 +126,7 @@ impl Layout<'_> {
             return self.graph.reduce(Reducer::Sum, terms, &[depth]);
         }
         let lhs = self.with_innermost(lhs, depth, (0..=depth).collect());
-        self.graph.contract(lhs, rhs)
+        self.graph.add(Op::Contract, &[lhs, rhs], ty.clone())
     }
 
     /// A reduction of much data to one element would be one tile. Reducing rows first lets the threads share it.

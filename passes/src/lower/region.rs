@@ -63,7 +63,7 @@ impl<'r, 'a, 'b> Region<'r, 'a, 'b> {
     pub fn new(plan: &'r mut PlanBuilder<'a, 'b>, graph: &'r Graph, inputs: Vec<Option<Storage>>) -> Self {
         let settings = plan.shared.settings;
         let mut orders = Orders::new(settings.layout);
-        let fusion = Fusion::new(graph, orders.update(graph), settings.fusion);
+        let fusion = Fusion::new(graph, orders.update(graph), settings);
         let effects = graph.nodes().filter(|(_, node)| node.op.has_effect());
         let escaping = effects.flat_map(|(_, node)| &node.operands).chain(&graph.outputs).copied().collect();
         Region {

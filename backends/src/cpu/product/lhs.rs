@@ -60,7 +60,7 @@ impl Lhs {
         let last = product.depth.last()?;
         let stride = kernel.exprs.stride(&load.offset, last).filter(|stride| !stride.has_index())?;
         let suits = match product.tile.dot {
-            Dot::Single => stride == 1 || load.guards.is_empty(),
+            Dot::Single | Dot::Chunks => stride == 1 || load.guards.is_empty(),
             Dot::Pairs => false,
             Dot::Quads => stride == 1 && last.extent().exact_div(4).is_some(),
         };

@@ -95,7 +95,9 @@ impl<'k> ProductSchedule<'k> {
             Rhs::Packed(buffer) if is_bytes => (kernel.reads[buffer], false),
             Rhs::Packed(buffer) => (dtype, kernel.reads[buffer] != dtype),
             Rhs::Quantized { .. } => (dtype, true),
-            Rhs::Lists { .. } => unreachable!("sparse products have a schedule of their own"),
+            Rhs::Lists { .. } | Rhs::Masked { .. } | Rhs::Paired { .. } => {
+                unreachable!("sparse products have a schedule of their own")
+            }
             Rhs::Computed(rhs) => (kernel.exprs.dtype(rhs), false),
         };
 

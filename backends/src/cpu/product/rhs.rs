@@ -38,7 +38,7 @@ impl ProductSchedule<'_> {
         let (buffer, elements) = match self.product.rhs {
             Rhs::Packed(buffer) => (scope.buffer(buffer), self.registers.step_size()),
             Rhs::Quantized { codes, bits, .. } => (scope.buffer(codes), self.registers.step_size() * bits / 8),
-            Rhs::Lists { .. } | Rhs::Computed(_) => return None,
+            Rhs::Lists { .. } | Rhs::Masked { .. } | Rhs::Paired { .. } | Rhs::Computed(_) => return None,
         };
         let start = buffer.at(number * (scope.index(&self.steps.iter().product::<Dim>()) * elements));
         Some((start, elements * buffer.dtype().size()))
@@ -156,7 +156,7 @@ impl ProductSchedule<'_> {
         let Product { depth, column, tile, .. } = self.product;
         let element = |at: Value<'b>| scope.in_iteration(depth, at).across(column, run).value(rhs).splat(run.lanes);
         let lane = match tile.dot {
-            Dot::Single => return element(step),
+            Dot::Single | Dot::Chunks => return element(step),
             Dot::Pairs => DType::U16,
             Dot::Quads => DType::U32,
         };
