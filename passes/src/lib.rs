@@ -1,5 +1,6 @@
 //! The passes that take an Onrush graph to kernels and a plan.
 
+mod axes;
 mod encode;
 mod estimate;
 mod experts;
@@ -14,6 +15,7 @@ mod simplify;
 #[cfg(test)]
 mod sketch;
 mod state;
+mod tile;
 
 pub use encode::{Loss, Rounding, encode, halve};
 pub use experts::group_experts;
@@ -26,6 +28,7 @@ pub use quantize::quantize;
 pub use share::share;
 pub use simplify::simplify;
 pub use state::{Program, state};
+pub use tile::{spill, tile};
 
 /// What the passes from layout on may know and do.
 #[derive(Clone, Debug)]

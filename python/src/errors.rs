@@ -28,6 +28,7 @@ pub fn of_runtime(error: runtime::Error) -> PyErr {
     let message = error.to_string();
     match error {
         runtime::Error::Artifact { cause: ReadError::Io(cause), .. } => of_system(&cause, message),
+        runtime::Error::Spill { cause, .. } => of_system(&cause, message),
         runtime::Error::Artifact { .. } => InvalidModel::new_err(message),
         runtime::Error::Unsupported(_) => UnsupportedModel::new_err(message),
         runtime::Error::Input(_) => InvalidArgument::new_err(message),

@@ -31,6 +31,9 @@ pub enum Error {
     /// A GPU's driver reported a failure.
     #[error("{0}")]
     Device(String),
+    /// The file that a state lies in cannot be made, written or read.
+    #[error("cannot spill the model's state to a file in {}: {cause}; --spill-dir chooses another folder", folder.display())]
+    Spill { folder: PathBuf, cause: std::io::Error },
     /// The plan contradicted itself, which is a fault of the compiler.
     #[error("internal error: {0}; please report this with the model and its inputs")]
     Internal(String),

@@ -28,6 +28,7 @@ mod offload;
 mod options;
 mod profile;
 mod session;
+mod spill;
 mod state;
 mod tensor;
 mod threads;

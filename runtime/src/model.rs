@@ -7,6 +7,7 @@ use onrush_artifact::{Artifact, Entry, MAIN_ENTRY, ModelInfo, Plan, Port, ReadEr
 
 use crate::code::Code;
 use crate::offload::Offload;
+use crate::spill::SpillFolder;
 use crate::{Device, Error, LoadOptions, cpu, cuda};
 
 /// A compiled model, ready to run in any number of [`Session`](crate::Session)s. Clones share it.
@@ -20,6 +21,7 @@ struct Loaded {
     target: usize,
     engine: Engine,
     offload: Option<Offload>,
+    spill_folder: SpillFolder,
 }
 
 /// The kernels, where they can run.
@@ -78,7 +80,8 @@ impl Model {
             return Err(Error::Unsupported(format!("the artifact has no '{MAIN_ENTRY}' plan for this machine")));
         };
         let offload = Offload::new(&artifact, path, options.memory_budget)?;
-        Ok(Self(Arc::new(Loaded { artifact, entry, target, engine, offload })))
+        let spill_folder = SpillFolder::new(options.spill_dir.clone());
+        Ok(Self(Arc::new(Loaded { artifact, entry, target, engine, offload, spill_folder })))
     }
 
     /// The model's inputs. Those with a default may be left out.
@@ -129,6 +132,10 @@ impl Model {
     #[doc(hidden)]
     pub fn artifact(&self) -> &Artifact {
         &self.0.artifact
+    }
+
+    pub(crate) fn spill_folder(&self) -> &SpillFolder {
+        &self.0.spill_folder
     }
 
     /// What its sessions share under a budget for the host's memory.

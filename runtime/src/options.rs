@@ -1,6 +1,7 @@
 //! What a user can choose when a model is loaded.
 
 use std::fmt;
+use std::path::PathBuf;
 use std::str::FromStr;
 
 use crate::Error;
@@ -14,6 +15,9 @@ pub struct LoadOptions {
     pub device: Option<Device>,
     /// A larger memory budget, in bytes, than the artifact was compiled for. More weights then stay in memory.
     pub memory_budget: Option<u64>,
+    /// The folder for caches that do not fit in the memory budget. By default it is the folder for temporary files, or
+    /// `/var/tmp` if that is in memory.
+    pub spill_dir: Option<PathBuf>,
 }
 
 /// A processor that runs models. It parses from `cpu`, `cuda` and `cuda:N`.

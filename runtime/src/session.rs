@@ -124,7 +124,8 @@ impl Session {
 
     /// A session on the same threads with a copy of the states. The two then step apart.
     pub fn try_clone(&self) -> Result<Self, Error> {
-        let held = self.held.iter().map(|held| held.try_clone(&self.model)).collect::<Result<_, _>>()?;
+        let held = self.held.iter().zip(self.model.state_table());
+        let held = held.map(|(held, state)| held.try_clone(&self.model, state)).collect::<Result<_, _>>()?;
         Ok(Self { held, ..Self::with_threads(&self.model, self.threads.clone()) })
     }
 

@@ -5,6 +5,7 @@ use onrush_artifact::{DType, Port, StartSize, State};
 use crate::inputs::Inputs;
 use crate::memory::Block;
 use crate::model::Engine;
+use crate::spill::Spilled;
 use crate::tensor::byte_size;
 use crate::{Error, Model, Tensor, TensorView, cuda};
 
@@ -23,6 +24,7 @@ pub(crate) struct Held {
 pub(crate) enum Contents {
     Host(Block),
     Cuda(cuda::Memory),
+    Spilled(Spilled),
 }
 
 impl Held {
@@ -64,6 +66,17 @@ impl Held {
         let (outer, length) = split(state, tensor.shape());
         let mut copy = Tensor::zeros(tensor.dtype(), tensor.shape())?;
         transpose(tensor.bytes(), [outer, length], copy.bytes_mut());
+        if let Some((axis, strip)) = state.appends.zip(state.spills) {
+            let mut row = copy.shape().to_vec();
+            row[axis as usize] = 1;
+            let spilled =
+                Spilled::new(model.spill_folder(), byte_size(copy.dtype(), &row)?, strip, length, copy.bytes())?;
+            return Ok(Self {
+                dtype: copy.dtype(),
+                shape: copy.shape().to_vec(),
+                contents: Contents::Spilled(spilled),
+            });
+        }
         match model.engine() {
             Engine::Cpu(_) => Ok(Self::from(copy)),
             Engine::Cuda(program) => {
@@ -81,13 +94,21 @@ impl Held {
             let mut stored = vec![0; self.size_within(memory.len())?];
             program.download(memory, &mut stored)?;
             transpose(&stored, [length, outer], copy.bytes_mut());
+        } else if let Contents::Spilled(spilled) = &self.contents {
+            let mut stored = Tensor::zeros(self.dtype, &self.shape)?;
+            spilled.read(&spilled.first_rows(length), stored.bytes_mut(), None)?;
+            transpose(stored.bytes(), [length, outer], copy.bytes_mut());
         } else {
             transpose(self.bytes()?, [length, outer], copy.bytes_mut());
         }
         Ok(copy)
     }
 
-    pub fn try_clone(&self, model: &Model) -> Result<Self, Error> {
+    pub fn try_clone(&self, model: &Model, state: &State) -> Result<Self, Error> {
+        if let Contents::Spilled(spilled) = &self.contents {
+            let contents = Contents::Spilled(spilled.try_clone(split(state, &self.shape).1)?);
+            return Ok(Self { dtype: self.dtype, shape: self.shape.clone(), contents });
+        }
         if let (Contents::Cuda(memory), Engine::Cuda(program)) = (&self.contents, model.engine()) {
             let contents = Contents::Cuda(program.duplicate(memory, self.size_within(memory.len())?)?);
             return Ok(Self { dtype: self.dtype, shape: self.shape.clone(), contents });

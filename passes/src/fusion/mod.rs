@@ -23,7 +23,7 @@ pub(crate) use reads::{
 
 use crate::Settings;
 use crate::estimate::Estimator;
-use crate::layout::Orders;
+use crate::layout::{Orders, long_axes};
 
 /// These bound the size of a kernel and the depth of its expressions, so that compile time is linear in the graph.
 const MOST_NODES: usize = 256;
@@ -72,7 +72,9 @@ impl Fusion {
             let measures_dim =
                 matches!(node.op, Op::Measure(_)) && matches!(graph[node.operands[0]].op, Op::DimValue(_));
             if node.op.has_effect() && !measures_dim {
-                node.operands.iter().for_each(|operand| stored[operand.index()] = true);
+                let handed =
+                    (0..node.operands.len()).filter_map(|position| handed_over(graph, orders, value, position));
+                handed.for_each(|operand| stored[operand.index()] = true);
             }
         }
         graph.outputs.iter().for_each(|output| stored[output.index()] = true);
@@ -114,6 +116,22 @@ impl Fusion {
     /// The epilogue that ends in a stored value, if its kernel has an anchor.
     pub fn epilogue(&self, value: Value) -> Option<&Epilogue> {
         self.epilogues.get(&value)
+    }
+}
+
+/// The value whose buffer an effect takes as one of its operands. A transposition that leaves memory as it is needs no
+/// buffer of its own. Neither does a loop's first value if all its elements are alike: it is written where it is carried.
+pub(crate) fn handed_over(graph: &Graph, orders: &Orders, effect: Value, position: usize) -> Option<Value> {
+    let operand = graph[effect].operands[position];
+    let is_carried = matches!(&graph[effect].op, Op::Loop(repeat) if position < repeat.body.outputs.len());
+    match (&graph[operand].op, &graph[operand].operands[..]) {
+        (Op::Broadcast, _) if is_carried && graph.as_splat(operand).is_some() => None,
+        (Op::Transpose { order }, &[x])
+            if long_axes(order, graph.shape(x)).eq(long_axes(&orders[x], graph.shape(x))) =>
+        {
+            Some(x)
+        }
+        _ => Some(operand),
     }
 }
 

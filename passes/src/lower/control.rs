@@ -5,11 +5,14 @@ use onrush_ir::graph::{If, Loop, Merged};
 use onrush_ir::{Dim, Graph, Op, Symbol, Value};
 
 use super::region::{Region, Storage};
+use crate::fusion;
 
 impl Region<'_, '_, '_> {
     pub fn branch(&mut self, value: Value, branch: &If) {
         let inputs = self.captured(value);
-        let results = self.result_buffers(value, &branch.then);
+        let results: Vec<_> =
+            branch.then.outputs.iter().map(|&it| self.plan.temporary(branch.then.dtype(it))).collect();
+        self.results.insert(value, results.clone());
         let mut arm = |region: &Graph, size: fn(&Merged) -> &Dim| {
             let mut steps = Region::new(self.plan, region, inputs.clone()).lower_into(&results);
             steps.extend(self.assign(branch.variables.iter().map(|merged| (&merged.symbol, size(merged)))));
@@ -23,11 +26,9 @@ impl Region<'_, '_, '_> {
     pub fn repeat(&mut self, value: Value, repeat: &Loop) {
         let graph: &Graph = &repeat.body;
         let mut inputs = self.captured(value);
-        let carried = self.result_buffers(value, graph);
-        for (&operand, &buffer) in self.graph[value].operands.iter().zip(&carried) {
-            let initial = self.storage(operand).buffer;
-            self.copy(initial, buffer, &self.graph[operand].ty);
-        }
+        let carried: Vec<BufferId> =
+            (0..graph.outputs.len()).map(|position| self.first_value(value, position)).collect();
+        self.results.insert(value, carried.clone());
         // Inside, a carried tensor's sizes may be variables.
         for (_, node) in graph.nodes() {
             if let Op::Input(input) = node.op
@@ -64,14 +65,33 @@ impl Region<'_, '_, '_> {
 
     /// The operands of a branch or a loop, which its regions must leave as they are.
     fn captured(&mut self, value: Value) -> Vec<Option<Storage>> {
-        let operands = self.graph[value].operands.iter();
-        operands.map(|&operand| Some(Storage { is_owned: false, ..self.storage(operand) })).collect()
+        let (graph, operands) = (self.graph, self.graph[value].operands.iter().enumerate());
+        operands
+            .map(|(at, &operand)| Some(Storage::row_major(self.handed_over(value, at)?, graph.shape(operand))))
+            .collect()
     }
 
-    fn result_buffers(&mut self, value: Value, region: &Graph) -> Vec<BufferId> {
-        let buffers: Vec<_> = region.outputs.iter().map(|&output| self.plan.temporary(region.dtype(output))).collect();
-        self.results.insert(value, buffers.clone());
-        buffers
+    /// The buffer that holds an operand of an effect, row-major, if there is one.
+    pub fn handed_over(&mut self, effect: Value, position: usize) -> Option<BufferId> {
+        fusion::handed_over(self.graph, &self.orders, effect, position).map(|value| self.storage(value).buffer)
+    }
+
+    /// A buffer for a tensor that a loop carries, with its first value. A loop that fills in a blank tensor, as one over
+    /// tiles does, works straight in the buffer that its result should end in.
+    fn first_value(&mut self, repeat: Value, position: usize) -> BufferId {
+        let (graph, operand) = (self.graph, self.graph[repeat].operands[position]);
+        let ty = &graph[operand].ty;
+        if let Some(initial) = self.handed_over(repeat, position) {
+            let buffer = self.plan.temporary(ty.dtype);
+            self.copy(initial, buffer, ty);
+            return buffer;
+        }
+        let result = self.users[repeat.index()].iter().find(|&&user| graph[user].op == Op::Result(position as u32));
+        let destination = result.and_then(|result| self.destinations.get(result).copied());
+        let buffer = destination.unwrap_or_else(|| self.plan.temporary(ty.dtype));
+        self.steps.push(Step::Allocate { buffer, bytes: self.plan.dim(&ty.bytes()) });
+        self.fill(&Storage::row_major(buffer, &ty.shape), operand, operand);
+        buffer
     }
 
     fn assign<'v>(&mut self, pairs: impl Iterator<Item = (&'v Symbol, &'v Dim)>) -> Option<Step> {

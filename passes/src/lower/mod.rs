@@ -7,6 +7,7 @@
 //! | `body` | builds one kernel's expressions, with all that is fused into it |
 //! | `loops`, `product`, `grouped`, `winograd`, `attention` | the kernel for each kind of op |
 //! | `pieces` | cuts weights that are too large to stream |
+//! | `spill` | writes and reads states that lie in a file |
 //! | `plan` | the tables of the plan |
 
 mod attention;
@@ -18,6 +19,7 @@ mod pieces;
 mod plan;
 mod product;
 mod region;
+mod spill;
 mod winograd;
 
 use std::collections::HashMap;
@@ -77,6 +79,7 @@ fn lower_variant(model: &Model, variant: &Variant, states: &[State], shared: &mu
     let (mut read, mut written) = (HashMap::new(), HashMap::new());
     for (index, state) in (0..).zip(states).filter(|(_, state)| state.appends.is_some()) {
         let buffer = builder.buffer(model.inputs[state.input as usize].dtype, Place::State(index));
+        builder.spilled.extend(state.spills.map(|_| buffer));
         read.insert(state.input, buffer);
         written.insert(state.output, buffer);
     }

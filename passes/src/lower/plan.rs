@@ -42,6 +42,8 @@ impl Shared<'_> {
 pub(super) struct PlanBuilder<'a, 'b> {
     pub shared: &'a mut Shared<'b>,
     pub plan: Plan,
+    /// The buffers of the states that lie in a file.
+    pub spilled: Vec<BufferId>,
     dims: HashMap<Dim, DimId>,
     exprs: HashMap<DimExpr, DimId>,
     weights: HashMap<WeightId, BufferId>,
@@ -49,7 +51,14 @@ pub(super) struct PlanBuilder<'a, 'b> {
 
 impl<'a, 'b> PlanBuilder<'a, 'b> {
     pub fn new(shared: &'a mut Shared<'b>) -> Self {
-        Self { shared, plan: Plan::default(), dims: HashMap::new(), exprs: HashMap::new(), weights: HashMap::new() }
+        Self {
+            shared,
+            plan: Plan::default(),
+            spilled: vec![],
+            dims: HashMap::new(),
+            exprs: HashMap::new(),
+            weights: HashMap::new(),
+        }
     }
 
     pub fn buffer(&mut self, dtype: DType, place: Place) -> BufferId {

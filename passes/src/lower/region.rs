@@ -54,7 +54,7 @@ pub(super) struct Region<'r, 'a, 'b> {
     /// The buffers of the results of each branch and loop.
     pub results: HashMap<Value, Vec<BufferId>>,
     /// The buffers that outputs should be computed in.
-    destinations: HashMap<Value, BufferId>,
+    pub destinations: HashMap<Value, BufferId>,
     /// Values that something other than a kernel reads, which need a whole buffer.
     escaping: HashSet<Value>,
 }
@@ -65,7 +65,10 @@ impl<'r, 'a, 'b> Region<'r, 'a, 'b> {
         let mut orders = Orders::new(settings.layout);
         let fusion = Fusion::new(graph, orders.update(graph), settings);
         let effects = graph.nodes().filter(|(_, node)| node.op.has_effect());
-        let escaping = effects.flat_map(|(_, node)| &node.operands).chain(&graph.outputs).copied().collect();
+        let operands =
+            effects.flat_map(|(effect, node)| (0..node.operands.len()).map(move |position| (effect, position)));
+        let handed = operands.filter_map(|(effect, position)| fusion::handed_over(graph, &orders, effect, position));
+        let escaping = handed.chain(graph.outputs.iter().copied()).collect();
         Region {
             plan,
             graph,
@@ -110,7 +113,7 @@ impl<'r, 'a, 'b> Region<'r, 'a, 'b> {
                     let step = match &self.graph[measured].op {
                         // The host knows it, and so need not wait for a GPU.
                         Op::DimValue(dim) => Step::Assign(vec![(variable, self.plan.dim(dim))]),
-                        _ => Step::Read { variable, from: self.storage(measured).buffer },
+                        _ => Step::Read { variable, from: self.handed_over(value, 0).expect("it is no loop") },
                     };
                     self.steps.push(step);
                 }
@@ -146,6 +149,12 @@ impl<'r, 'a, 'b> Region<'r, 'a, 'b> {
                     }
                 }
             }
+            Op::UpdateSlice { starts } if let Some((state, _)) = self.in_spilled_state(node.operands[0]) => {
+                self.spill(value, state, starts)
+            }
+            Op::Arrange { .. } if let Some((state, starts)) = self.in_spilled_state(node.operands[0]) => {
+                self.fetch(value, &state, &starts)
+            }
             Op::UpdateSlice { starts } => {
                 let whole = self.copy_to_update(value);
                 self.fill(&whole.from(starts), node.operands[1], value);
@@ -166,6 +175,10 @@ impl<'r, 'a, 'b> Region<'r, 'a, 'b> {
             Some(weight) => Storage::row_major(self.plan.weight(weight), self.graph.shape(value)),
             None => self.storage[value.index()].clone().expect("a value is stored before it is read"),
         }
+    }
+
+    pub fn place(&mut self, value: Value, storage: Storage) {
+        self.storage[value.index()] = Some(storage);
     }
 
     /// Makes room for a value: in an output's buffer, in the concatenation that it will be a piece of, or on its own.

@@ -74,6 +74,7 @@ impl Lives {
                 Step::Copy { from, to, .. } => [*from, *to].into_iter().for_each(|buffer| self.touch(buffer)),
                 Step::Read { from, .. } => self.touch(*from),
                 Step::Load { when, .. } => when.iter().for_each(|demand| self.touch(demand.counts)),
+                Step::Spill(slab) | Step::Fetch(slab) => self.touch(slab.buffer),
                 Step::Rows(rows) => [rows.indices, rows.to].into_iter().for_each(|buffer| self.touch(buffer)),
                 Step::Assign(_) | Step::Require(_) | Step::Wait { .. } => {}
                 Step::Branch { then, otherwise, .. } => [then, otherwise].into_iter().for_each(|arm| self.walk(arm)),

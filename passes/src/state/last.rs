@@ -3,7 +3,9 @@
 //! A walk from the outputs finds the values of which nothing but that position is wanted, and those are built at size 1.
 //! Whatever is wanted whole by anything else is sliced, so no work is done twice.
 
-use onrush_ir::{Dim, Graph, Op, Type, Value};
+use onrush_ir::{Dim, Graph, Type, Value};
+
+use crate::axes::{Follows, Link, links};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Demand {
@@ -56,34 +58,17 @@ pub(super) fn only_last(old: &Graph, output: usize, axis: usize) -> Graph {
 
 /// What an op needs of each operand for the last position of its result, if it treats the positions alike and apart.
 fn operand_demands(graph: &Graph, value: Value, axis: usize) -> Option<Vec<Demand>> {
-    let (node, last) = (&graph[value], Demand::Last { axis });
-    let (from, to) = (graph.shape(*node.operands.first()?), &node.ty.shape);
-    let rank = to.len();
-    Some(match &node.op {
-        Op::Map(_) => node.operands.iter().map(|&x| if graph.rank(x) == 0 { Demand::Whole } else { last }).collect(),
-        Op::Reshape => {
-            let before = |shape: &[Dim], axis: usize| shape[..axis].iter().product::<Dim>();
-            let is_same = |&source: &usize| from[source] == to[axis] && before(from, source) == before(to, axis);
-            vec![Demand::Last { axis: (0..from.len()).find(is_same)? }]
-        }
-        Op::Transpose { order } => vec![Demand::Last { axis: order[axis] }],
-        Op::Broadcast if from[axis] == 1 => vec![Demand::Whole],
-        Op::Broadcast if from[axis] == to[axis] => vec![last],
-        Op::Slice { starts, steps } if starts[axis] == 0 && steps[axis] == 1 && from[axis] == to[axis] => vec![last],
-        Op::Concat { axis: joined } if *joined != axis => vec![last; node.operands.len()],
-        Op::Reduce { axes, .. } if !axes.contains(&axis) => vec![last],
-        Op::Contract if (graph.rank(node.operands[1]) - 2..rank - 1).contains(&axis) => vec![last, Demand::Whole],
-        Op::Attention(_) if axis == rank - 2 => (0..node.operands.len())
-            .map(|position| if matches!(position, 1 | 2) { Demand::Whole } else { last })
-            .collect(),
-        _ => return None,
-    })
+    let demand = |link: Option<Link>| match link {
+        None => Some(Demand::Whole),
+        Some(Link { axis, follows }) => (follows == Follows::Same).then_some(Demand::Last { axis }),
+    };
+    links(graph, value, axis)?.into_iter().map(demand).collect()
 }
 
 #[cfg(test)]
 mod tests {
-    use onrush_ir::Reducer;
     use onrush_ir::interpret::run_graph;
+    use onrush_ir::{Op, Reducer};
 
     use super::*;
     use crate::sketch::{random, sketch};

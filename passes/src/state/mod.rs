@@ -37,6 +37,7 @@ pub fn state(model: Model, named: &[(String, String)], in_place: bool) -> Result
         input: pair.input as u32,
         output: pair.output as u32,
         appends: append::axis(&model, pair).filter(|_| in_place).map(|axis| axis as u32),
+        spills: None,
         start: pairs::start(&model, pair, &pairs),
     };
     let states: Vec<State> = pairs.iter().map(describe).collect();

@@ -40,6 +40,7 @@ impl Plan {
             }),
             Step::Branch { condition, .. } | Step::Loop { condition, .. } => drop(condition.map(&mut mark)),
             Step::Read { variable, .. } => set(variable),
+            Step::Spill(slab) | Step::Fetch(slab) => slab.dims().iter().for_each(&mut mark),
             Step::Rows(rows) => mark(&rows.count),
             Step::Require(_) | Step::Load { .. } | Step::Wait { .. } => {}
         });

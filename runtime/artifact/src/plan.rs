@@ -140,6 +140,10 @@ pub enum Step {
         buffer: BufferId,
     },
     Rows(Rows),
+    /// Writes a buffer to part of a state that [spills](crate::State::spills).
+    Spill(Slab),
+    /// Fills a buffer from part of such a state.
+    Fetch(Slab),
     /// Evaluates all the values, then sets all the variables.
     Assign(Vec<(VariableId, DimId)>),
     /// Fails the run, as a refused input, unless the requirement holds.
@@ -172,6 +176,24 @@ pub struct Rows {
     pub indices: BufferId,
     pub count: DimId,
     pub to: BufferId,
+}
+
+/// Some rows of a state, of which there is one for each position along its growing axis, and some bytes of each.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Slab {
+    pub state: BufferId,
+    /// Holds just those bytes, one row after another.
+    pub buffer: BufferId,
+    pub first_row: DimId,
+    pub rows: DimId,
+    pub first_byte: DimId,
+    pub bytes: DimId,
+}
+
+impl Slab {
+    pub fn dims(&self) -> [DimId; 4] {
+        [self.first_row, self.rows, self.first_byte, self.bytes]
+    }
 }
 
 /// Runs a kernel over all of its tiles.

@@ -12,7 +12,8 @@
 use std::fmt::{self, Display, Formatter};
 
 use crate::{
-    BufferId, Condition, Demand, DimExpr, DimId, Dispatch, Fragment, KernelInfo, Manifest, Place, Plan, Rows, Step,
+    BufferId, Condition, Demand, DimExpr, DimId, Dispatch, Fragment, KernelInfo, Manifest, Place, Plan, Rows, Slab,
+    Step,
 };
 
 impl Display for Place {
@@ -114,6 +115,8 @@ impl Printer<'_> {
                 }
                 writeln!(f)
             }
+            Step::Spill(slab) => writeln!(f, "{} = spill {}", self.slab(slab), self.buffer(slab.buffer)),
+            Step::Fetch(slab) => writeln!(f, "{} = fetch {}", self.buffer(slab.buffer), self.slab(slab)),
             Step::Wait { buffer } => writeln!(f, "wait b{}", buffer.0),
             &Step::Rows(Rows { table, row_bytes, indices, count, to }) => {
                 let (to, indices, count) = (self.buffer(to), self.buffer(indices), self.dim(count));
@@ -143,6 +146,11 @@ impl Printer<'_> {
                 self.steps(f, body, indent + 2)
             }
         }
+    }
+
+    fn slab(&self, slab: &Slab) -> String {
+        let [first_row, rows, first_byte, bytes] = slab.dims().map(|dim| self.dim(dim));
+        format!("{}[{rows} rows from {first_row}, {bytes} bytes from {first_byte}]", self.buffer(slab.state))
     }
 
     fn dispatch(&self, f: &mut Formatter<'_>, dispatch: &Dispatch) -> fmt::Result {

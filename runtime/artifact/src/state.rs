@@ -18,6 +18,10 @@ pub struct State {
     /// Outside the main entry, such a state lies in [`crate::Place::State`] with this axis outermost and the others in
     /// order. Its input has sizes and no buffer. So has its output, whose sizes are in the order of memory.
     pub appends: Option<u32>,
+    /// Set if such a state lies in a file, where only [`crate::Step::Spill`] and [`crate::Step::Fetch`] reach it. The
+    /// number is how many bytes of each position a fetch usually takes, and affects speed alone.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub spills: Option<u32>,
     /// The shape of the zeros that the state starts as, unless its input has a default.
     pub start: Vec<StartSize>,
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use onrush_artifact::{BufferId, DType, Demand, Dispatch, Place, Rows, SlotId, VariableId, WeightId};
+use onrush_artifact::{BufferId, DType, Demand, Dispatch, Place, Rows, Slab, SlotId, VariableId, WeightId};
 
 use super::{Executor, Outcome, Run, check_room};
 use crate::code::Code;
@@ -179,6 +179,19 @@ impl Executor<'_> for Host<'_> {
         let is_wanted = when.map_or(Ok(true), demanded)?;
         self.room().load(staging_slot(run, buffer), weight, is_wanted);
         Ok(())
+    }
+
+    fn transfer(&mut self, run: &mut Run, slab: &Slab, fetches: bool) -> Result<(), Error> {
+        let (extent, size) = run.extent(slab)?;
+        let address = self.locate_at_least(run, slab.buffer, size)?.0;
+        // SAFETY: the buffer holds so many bytes, and nothing else uses it during the step. The verifier has proved that
+        // it has been written if it is spilled, and may be written if it is fetched into.
+        unsafe {
+            match fetches {
+                true => run.fetch(slab, &extent, std::slice::from_raw_parts_mut(address, size), self.threads),
+                false => run.spill(slab, &extent, std::slice::from_raw_parts(address, size)),
+            }
+        }
     }
 
     fn wait(&mut self, run: &mut Run, buffer: BufferId) -> Result<(), Error> {

@@ -4,10 +4,11 @@
 //! are known only now, and are checked wherever the runtime itself touches memory. Kernels are trusted.
 
 mod host;
+mod spill;
 
 pub(crate) use host::Address;
 use onrush_artifact::{
-    BufferId, Condition, Demand, DimId, DimValues, Dispatch, Entry, Place, Plan, Requirement, Rows, State, Step,
+    BufferId, Condition, Demand, DimId, DimValues, Dispatch, Entry, Place, Plan, Requirement, Rows, Slab, State, Step,
     VariableId, WeightId,
 };
 
@@ -92,6 +93,11 @@ pub(crate) trait Executor<'a> {
 
     fn rows(&mut self, run: &mut Run<'a>, rows: &'a Rows, count: usize) -> Result<(), Error>;
 
+    /// Moves a slab from its buffer to its state's file, or with `fetches`, back.
+    fn transfer(&mut self, _run: &mut Run<'a>, _slab: &Slab, _fetches: bool) -> Result<(), Error> {
+        unreachable!("a verified plan spills only from the host")
+    }
+
     fn require(&mut self, run: &mut Run<'a>, requirement: &'a Requirement<DimId>) -> Result<(), Error> {
         run.check(requirement)
     }
@@ -144,6 +150,8 @@ impl<'a> Run<'a> {
             Step::Read { variable, from } => executor.read(self, *variable, *from),
             Step::Load { buffer, weight, when } => executor.load(self, *buffer, *weight, *when),
             Step::Wait { buffer } => executor.wait(self, *buffer),
+            Step::Spill(slab) => executor.transfer(self, slab, false),
+            Step::Fetch(slab) => executor.transfer(self, slab, true),
             Step::Rows(rows) => {
                 let count = self.size(rows.count)?;
                 executor.rows(self, rows, count)

@@ -60,15 +60,8 @@ impl WeightFile {
         }
     }
 
-    /// Fills `into` if that needs no wait for the disk. Otherwise it starts the disk, and returns false.
     pub fn read_if_cached(&self, offset: u64, into: &mut [u8]) -> io::Result<bool> {
-        let vector = libc::iovec { iov_base: into.as_mut_ptr().cast(), iov_len: into.len() };
-        // SAFETY: the one vector describes memory that is borrowed for the call.
-        let count = unsafe { libc::preadv2(self.cached.as_raw_fd(), &vector, 1, offset as i64, libc::RWF_NOWAIT) };
-        match usize::try_from(count).map_err(|_| io::Error::last_os_error()) {
-            Err(error) if error.kind() == io::ErrorKind::WouldBlock => Ok(false),
-            count => Ok(count? == into.len()),
-        }
+        read_if_cached(&self.cached, offset, into)
     }
 
     /// # Safety
@@ -111,5 +104,16 @@ impl WeightFile {
             // SAFETY: the caller vouches for it.
             None | Some(Err(_)) => unsafe { self.read(transfer) },
         }
+    }
+}
+
+/// Fills `into` if that needs no wait for the disk. Otherwise it starts the disk, and returns false.
+pub(crate) fn read_if_cached(file: &File, offset: u64, into: &mut [u8]) -> io::Result<bool> {
+    let vector = libc::iovec { iov_base: into.as_mut_ptr().cast(), iov_len: into.len() };
+    // SAFETY: the one vector describes memory that is borrowed for the call.
+    let count = unsafe { libc::preadv2(file.as_raw_fd(), &vector, 1, offset as i64, libc::RWF_NOWAIT) };
+    match usize::try_from(count).map_err(|_| io::Error::last_os_error()) {
+        Err(error) if error.kind() == io::ErrorKind::WouldBlock => Ok(false),
+        count => Ok(count? == into.len()),
     }
 }

@@ -20,6 +20,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use file::WeightFile;
+pub(crate) use file::read_if_cached;
 use onrush_artifact::{Artifact, Entry, Footprint, Manifest, Memory, ReadError, Size};
 use resident::Resident;
 pub(crate) use room::{Furnished, Room};

@@ -6,6 +6,8 @@ mod fusion;
 mod loops;
 mod pieces;
 mod product;
+mod spill;
+mod tiles;
 
 use fastrand::Rng;
 use onrush::runtime::{self, Session, TensorView, Threads};

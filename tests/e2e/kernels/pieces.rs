@@ -11,7 +11,7 @@ use crate::limits::Limits;
 /// Cuts the one product in `y`, which must then have only kernels of this kind: one for the last piece along each axis
 /// that is cut, and one for the others.
 fn check(case: &mut Case, y: Value, kind: &str, limit: usize, sizes: [i64; 3]) {
-    let (model, limits) = (case.model(&[y]), Limits { weight: Some(limit as u64) });
+    let (model, limits) = (case.model(&[y]), Limits { weight: Some(limit as u64), ..Limits::default() });
     let (whole, cut) = (case.lowered(&[y]), limits.lower(model.clone(), &case.options).1);
     let bytes = |lowered: &onrush_passes::Lowered| -> Vec<usize> {
         lowered.weights.iter().map(|weight| weight.len() * weight.dtype().size()).collect()
@@ -22,11 +22,8 @@ fn check(case: &mut Case, y: Value, kind: &str, limit: usize, sizes: [i64; 3]) {
     let products = cut.kernels.iter().filter(|kernel| kernel.kind() == kind).count();
     assert!((1..=2).contains(&products) && cut.kernels.len() - products == whole.kernels.len() - 1, "{products}");
 
-    let folder = tempfile::tempdir().unwrap();
-    let path = folder.path().join("model.rush");
-    limits.compile(model.clone(), &path, &case.options).unwrap();
     let feed = case.feed(sizes);
-    let found = run(&runtime::Model::load(path).unwrap(), &feed, 2).unwrap();
+    let found = run(&limits.load(model.clone(), &case.options), &feed, 2).unwrap();
     assert!(found == run(&compile(model, &case.options), &feed, 2).unwrap());
 }
 

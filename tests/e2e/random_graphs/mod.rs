@@ -13,20 +13,41 @@ use std::panic::catch_unwind;
 
 use fastrand::Rng;
 use generator::{Case, Generator};
-use onrush::verify::{Verifier, compiler, distance};
+use onrush::verify::{Compile, Verifier, compiler, distance};
 use onrush::{Options, Pass, Target};
 use onrush_ir::{Cpu, DType, Tensor, interpret};
 
+use crate::limits::{Limits, bound, loops, seeds};
+
 #[test]
 fn compiled_code_agrees_with_the_interpreter() {
-    let seeds = std::env::var("ONRUSH_SEEDS").unwrap_or("0..150".into());
-    let (first, end) = seeds.split_once("..").expect("ONRUSH_SEEDS is FIRST..END");
     let fails = |&seed: &u64| {
         println!("seed {seed}");
         catch_unwind(|| check(seed)).is_err()
     };
-    let failed: Vec<u64> = (first.parse().unwrap()..end.parse().unwrap()).filter(fails).collect();
+    let failed: Vec<u64> = seeds(0..150).filter(fails).collect();
     assert!(failed.is_empty(), "seeds {failed:?} failed");
+}
+
+/// Only the graphs that gain a loop are compiled.
+#[test]
+fn tiled_code_agrees_with_the_interpreter() {
+    let tight = Limits { activations: Some(0), weight: Some(1000), spill: false };
+    let is_tiled = |&seed: &u64| {
+        println!("seed {seed}");
+        let (options, mut case) = case(seed);
+        let most = |axis: usize| case.runs.iter().map(|inputs| inputs[0].shape()[axis] as i64).max().unwrap();
+        case.model = bound(&case.model, [0, 1, 2].map(most));
+        let [before, after] =
+            [Limits::default(), tight].map(|limits| loops(&limits.lower(case.model.clone(), &options).1));
+        if after > before {
+            compare(seed, &options, case, &|model, path| tight.compile(model, path, &options));
+        }
+        after > before
+    };
+    let (all, tiled) = (seeds(0..100).count(), seeds(0..100).filter(is_tiled).count());
+    println!("{tiled} of {all} were tiled");
+    assert!(tiled >= all / 10);
 }
 
 #[test]
@@ -57,14 +78,22 @@ fn options(rng: &mut Rng) -> Options {
     options
 }
 
-fn check(seed: u64) {
+fn case(seed: u64) -> (Options, Case) {
     let mut rng = Rng::with_seed(seed);
     let options = options(&mut rng);
-    let Case { model, errors, runs } = Generator::case(rng, options.strict);
-    let Options { target, disabled, strict, .. } = &options;
+    let case = Generator::case(rng, options.strict);
+    (options, case)
+}
+
+fn check(seed: u64) {
+    let (options, case) = case(seed);
+    compare(seed, &options, case, &compiler(&options));
+}
+
+fn compare(seed: u64, options: &Options, Case { model, errors, runs }: Case, compile: Compile) {
+    let Options { target, disabled, strict, .. } = options;
     let context = format!("seed {seed}, {target:?}, without {disabled:?}, strict {strict}\n{model}");
-    let verifier =
-        Verifier::new(model.clone(), &compiler(&options)).unwrap_or_else(|error| panic!("{error}\n{context}"));
+    let verifier = Verifier::new(model.clone(), compile).unwrap_or_else(|error| panic!("{error}\n{context}"));
     for inputs in runs {
         let sizes = inputs[0].shape().to_vec();
         let inputs: Vec<Option<Tensor>> = inputs.into_iter().map(Some).collect();

@@ -104,6 +104,10 @@ impl Flow<'_> {
                 ensure!(is_loading, "b{} is not being loaded on every path to here", buffer.0);
                 self.set(cell, Fact::Written(*buffer));
             }
+            Step::Spill(slab) | Step::Fetch(slab) => {
+                slab.dims().into_iter().try_for_each(|dim| self.evaluate(dim))?;
+                if let Step::Spill(_) = step { self.read(slab.buffer)? } else { self.write(slab.buffer)? }
+            }
             Step::Rows(rows) => {
                 self.evaluate(rows.count)?;
                 self.read(rows.indices)?;

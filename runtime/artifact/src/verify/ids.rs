@@ -2,7 +2,8 @@
 
 use super::{MAX_NESTING, Result, ensure, states};
 use crate::{
-    BufferId, Condition, DType, DimExpr, DimId, Entry, Fragment, Manifest, Place, Plan, Step, VariableId, WeightId,
+    BufferId, Condition, DType, DimExpr, DimId, Entry, Fragment, MAIN_ENTRY, Manifest, Place, Plan, Slab, Step,
+    VariableId, WeightId,
 };
 
 /// A session sizes tables by the counts of slots and variables, so they are bounded.
@@ -99,6 +100,8 @@ impl Checker<'_> {
                 when.map_or(Ok(()), |demand| self.integers(demand.counts))
             }
             Step::Wait { buffer } => self.staged(*buffer),
+            Step::Spill(slab) => self.slab(slab).and(self.buffer(slab.buffer)),
+            Step::Fetch(slab) => self.slab(slab).and(self.writable(slab.buffer)),
             Step::Rows(rows) => {
                 self.streamed(rows.table).and(self.integers(rows.indices))?;
                 self.dim(rows.count).and(self.writable(rows.to))?;
@@ -151,7 +154,24 @@ impl Checker<'_> {
 
     fn buffer(&self, buffer: BufferId) -> Result {
         ensure!(buffer.index() < self.plan.buffers.len(), "there is no buffer b{}", buffer.0);
+        ensure!(!self.is_spilled(buffer), "b{} lies in a file, and is used as memory", buffer.0);
         Ok(())
+    }
+
+    fn slab(&self, slab: &Slab) -> Result {
+        let is_state = self.plan.buffers.get(slab.state.index()).is_some_and(|it| matches!(it.place, Place::State(_)));
+        ensure!(is_state && self.is_spilled(slab.state), "b{} is not a state that spills", slab.state.0);
+        slab.dims().into_iter().try_for_each(|dim| self.dim(dim))
+    }
+
+    fn is_spilled(&self, buffer: BufferId) -> bool {
+        let states = if self.entry.name == MAIN_ENTRY { &[][..] } else { &self.manifest.states };
+        let state = match self.plan.buffers[buffer.index()].place {
+            Place::State(state) => states.get(state as usize),
+            Place::Input(input) => states.iter().find(|state| state.input == input),
+            _ => None,
+        };
+        state.is_some_and(|state| state.spills.is_some())
     }
 
     fn streamed(&self, weight: WeightId) -> Result {

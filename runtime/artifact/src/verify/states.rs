@@ -11,6 +11,8 @@ pub(super) fn check(manifest: &Manifest, entry: &Entry) -> Result {
         ensure!(inputs.insert(state.input) && outputs.insert(state.output), "state {index} shares a port with another");
         check_state(state, entry).map_err(|error| error.within(format_args!("state {index}")))?;
     }
+    let spills = manifest.states.iter().any(|state| state.spills.is_some());
+    ensure!(!spills || !manifest.targets.iter().any(|target| target.is_cuda()), "a state spills from a GPU");
     if let Some(decoder) = &manifest.decoder {
         let mut fed = decoder.positions.iter().chain([&decoder.tokens]);
         ensure!(
@@ -30,6 +32,7 @@ fn check_state(state: &State, entry: &Entry) -> Result {
     let rank = input.shape.len();
     ensure!(input.dtype == output.dtype && output.shape.len() == rank, "its ports differ in type or rank");
     ensure!(state.appends.is_none_or(|axis| (axis as usize) < rank), "it grows along an axis that it lacks");
+    ensure!(state.spills.is_none() || state.appends.is_some(), "it spills, and does not grow in place");
     let is_size = |size: &StartSize| match *size {
         StartSize::Fixed(size) => (0..=MAX_ELEMENTS).contains(&size),
         StartSize::Like { input, axis } => {

@@ -49,7 +49,7 @@ fn the_verifier_names_each_fault_and_its_place() {
 
 #[test]
 fn the_verifier_checks_states_against_the_ports() {
-    let sound = State { input: 0, output: 0, appends: Some(0), start: vec![StartSize::Fixed(0)] };
+    let sound = State { input: 0, output: 0, appends: Some(0), spills: None, start: vec![StartSize::Fixed(0)] };
     let verdict = |states: &[State], change: fn(&mut Manifest)| {
         let mut manifest = Manifest { states: states.to_vec(), ..sample::manifest() };
         change(&mut manifest);
