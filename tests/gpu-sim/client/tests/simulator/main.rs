@@ -1,0 +1,9 @@
+//! The simulator's own tests: PTX that no compiler wrote, through the driver's C interface.
+
+mod arithmetic;
+mod counters;
+mod faults;
+mod gpu;
+mod matrices;
+mod streams;
+mod warps;
