@@ -71,6 +71,7 @@ fn group(graph: &Graph, strict: bool) -> Option<Graph> {
 fn recognise(tracer: &Tracer, root: Value, sum: &Sum, strict: bool) -> Option<Mixture> {
     let mut gates = Gates::new(tracer, strict);
     let (mut experts, mut others) = (vec![], sum.others.clone());
+    others.retain(|term| !matches!(term, Term::Known(value) if value.to_f64() == 0.0));
     for term in &sum.terms {
         match gates.conditions(term) {
             Some(conditions) if conditions.is_empty() => {}
@@ -88,7 +89,6 @@ fn recognise(tracer: &Tracer, root: Value, sum: &Sum, strict: bool) -> Option<Mi
             return None;
         }
     }
-    others.retain(|term| !matches!(term, Term::Known(value) if value.to_f64() == 0.0));
     if experts.len() < 2 {
         return None;
     }

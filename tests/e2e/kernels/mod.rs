@@ -3,6 +3,7 @@
 mod attention;
 mod convolution;
 mod fusion;
+mod grouped;
 mod loops;
 mod pieces;
 mod product;
