@@ -3,10 +3,10 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use onrush_artifact::{Artifact, Entry, MAIN_ENTRY, ModelInfo, Plan, Port, ReadError, State, TargetCode};
+use onrush_artifact::{Artifact, Entry, MAIN_ENTRY, Memory, ModelInfo, Plan, Port, ReadError, State, TargetCode};
 
 use crate::code::Code;
-use crate::offload::Offload;
+use crate::offload::{self, Offload};
 use crate::spill::SpillFolder;
 use crate::{Device, Error, LoadOptions, cpu, cuda};
 
@@ -63,6 +63,8 @@ impl Model {
 
     fn new(artifact: Artifact, path: Option<&Path>, options: &LoadOptions) -> Result<Self, Error> {
         let manifest = artifact.manifest();
+        let offload = Offload::new(&artifact, path, options.memory_budget)?;
+        let device_budget = offload::budget(manifest, Memory::Device, options.device_memory_budget)?;
         let (target, engine) = match choose_device(&manifest.targets, options.device)? {
             Device::Cpu => {
                 let target = cpu::choose_target(&manifest.targets)?;
@@ -71,7 +73,7 @@ impl Model {
                 (target, Engine::Cpu(Code::new(artifact.code(target)).map_err(refuse)?))
             }
             Device::Cuda(index) => {
-                let program = cuda::Program::load(&artifact, index)?;
+                let program = cuda::Program::load(&artifact, path, index, device_budget)?;
                 (program.target, Engine::Cuda(Box::new(program)))
             }
         };
@@ -79,7 +81,6 @@ impl Model {
         let Some(entry) = manifest.entries.iter().position(|entry| entry.name == MAIN_ENTRY && is_runnable) else {
             return Err(Error::Unsupported(format!("the artifact has no '{MAIN_ENTRY}' plan for this machine")));
         };
-        let offload = Offload::new(&artifact, path, options.memory_budget)?;
         let spill_folder = SpillFolder::new(options.spill_dir.clone());
         Ok(Self(Arc::new(Loaded { artifact, entry, target, engine, offload, spill_folder })))
     }

@@ -15,6 +15,8 @@ pub struct LoadOptions {
     pub device: Option<Device>,
     /// A larger memory budget, in bytes, than the artifact was compiled for. More weights then stay in memory.
     pub memory_budget: Option<u64>,
+    /// The same for a GPU's memory.
+    pub device_memory_budget: Option<u64>,
     /// The folder for caches that do not fit in the memory budget. By default it is the folder for temporary files, or
     /// `/var/tmp` if that is in memory.
     pub spill_dir: Option<PathBuf>,

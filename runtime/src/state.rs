@@ -23,6 +23,7 @@ pub(crate) struct Held {
 #[derive(Debug)]
 pub(crate) enum Contents {
     Host(Block),
+    /// A step on a GPU begins by moving its states there.
     Cuda(cuda::Memory),
     Spilled(Spilled),
 }
@@ -77,13 +78,7 @@ impl Held {
                 contents: Contents::Spilled(spilled),
             });
         }
-        match model.engine() {
-            Engine::Cpu(_) => Ok(Self::from(copy)),
-            Engine::Cuda(program) => {
-                let contents = Contents::Cuda(program.upload(copy.bytes())?);
-                Ok(Self { dtype: copy.dtype(), shape: copy.shape().to_vec(), contents })
-            }
-        }
+        Ok(Self::from(copy))
     }
 
     /// A row-major copy.
@@ -125,7 +120,8 @@ impl Held {
         Ok(size)
     }
 
-    fn bytes(&self) -> Result<&[u8], Error> {
+    /// Those of a state that is in the host's memory.
+    pub fn bytes(&self) -> Result<&[u8], Error> {
         let size = self.size_within(self.block().len())?;
         // SAFETY: the block is this long, and the shape only ever covers bytes that a copy or a plan has written.
         Ok(unsafe { std::slice::from_raw_parts(self.block().as_ptr(), size) })

@@ -1,8 +1,9 @@
 //! Finds the steps at which the host must wait for a GPU.
 
+use std::collections::BTreeSet;
 use std::mem::replace;
 
-use crate::{DimExpr, DimId, Manifest, Place, Plan, Step, VariableId};
+use crate::{Demand, DimExpr, DimId, Manifest, Place, Plan, Step, VariableId};
 
 impl Step {
     /// Calls `visit` with each step in the order of the text, nested ones included.
@@ -59,7 +60,8 @@ impl Plan {
 
 impl Manifest {
     /// The host steps of one of the plans: each [`Step::Read`] of a size or a condition that a GPU has computed, so
-    /// that the host cannot launch the next kernel until the earlier ones have ended. A plan for a CPU has none.
+    /// that the host cannot launch the next kernel until the earlier ones have ended. Under a budget, a step that
+    /// reads the rows or the experts that a GPU has chosen is one too. A plan for a CPU has none.
     pub fn host_steps<'a>(&self, plan: &'a Plan) -> Vec<&'a Step> {
         let mut found = Vec::new();
         if !self.targets[plan.target as usize].is_cuda() {
@@ -70,12 +72,16 @@ impl Manifest {
             Place::Weight(_) => true,
             _ => false,
         };
-        let steering = plan.steering_variables();
+        let (steering, mut demands) = (plan.steering_variables(), BTreeSet::new());
         Step::visit(&plan.steps, &mut |step| {
-            if let Step::Read { variable, from } = step
-                && steering[variable.index()]
-                && !is_on_host(plan.buffers[from.index()].place)
-            {
+            let awaited = match *step {
+                Step::Read { variable, from } if steering[variable.index()] => from,
+                Step::Rows(rows) => rows.indices,
+                // The loads of one layer's experts share a wait.
+                Step::Load { when: Some(Demand { counts, .. }), .. } if demands.insert(counts) => counts,
+                _ => return,
+            };
+            if !is_on_host(plan.buffers[awaited.index()].place) {
                 found.push(step);
             }
         });

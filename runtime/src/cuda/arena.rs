@@ -7,11 +7,14 @@ use onrush_artifact::DEVICE_ALIGNMENT;
 
 use super::handles::{Address, Allocation, Stream};
 use crate::Error;
+use crate::offload::check_bound;
 
 #[derive(Debug)]
 pub(super) struct Arena {
     allocation: Option<Allocation>,
     regions: Vec<Region>,
+    /// Under a budget, no region may grow.
+    is_fixed: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -28,12 +31,27 @@ struct Region {
 
 impl Arena {
     pub fn new(regions: usize) -> Self {
-        Self { allocation: None, regions: vec![Region::default(); regions] }
+        Self { allocation: None, regions: vec![Region::default(); regions], is_fixed: false }
     }
 
     /// Begins a run, in which no region has contents yet.
     pub fn begin(&mut self) {
         self.regions.iter_mut().for_each(|region| (region.len, region.needed, region.written) = (0, 0, 0));
+    }
+
+    /// Gives each region this many bytes and no more, for a run that has just begun.
+    pub fn fix(&mut self, capacities: &[u64], stream: &Stream) -> Result<(), Error> {
+        let mut end = 0;
+        for (region, &capacity) in self.regions.iter_mut().zip(capacities) {
+            (region.offset, region.capacity) = (end, capacity.next_multiple_of(DEVICE_ALIGNMENT) as usize);
+            end += region.capacity;
+        }
+        self.is_fixed = true;
+        if self.allocation.as_ref().is_none_or(|allocation| allocation.bytes != end) {
+            self.allocation = None;
+            self.allocation = Some(Allocation::new(stream.context(), end)?);
+        }
+        Ok(())
     }
 
     pub fn claim(&mut self, region: usize, bytes: usize) {
@@ -62,7 +80,10 @@ impl Arena {
 
     /// Makes room for all the claims, and keeps the contents. All work on the arena must be on `stream`, or before it.
     pub fn fit(&mut self, stream: &Stream) -> Result<(), Error> {
-        if self.regions.iter().any(|region| region.needed > region.capacity) {
+        if let Some(region) = self.regions.iter().find(|region| region.needed > region.capacity) {
+            if self.is_fixed {
+                return check_bound(region.needed, region.capacity as u64);
+            }
             if self.regions.iter().all(|region| region.written == 0) {
                 // Freeing first keeps the peak down.
                 self.allocation = None;
@@ -98,7 +119,7 @@ impl Arena {
             });
             stream.synchronize().and(copied)?;
         }
-        *self = Self { allocation: Some(allocation), regions };
+        (self.allocation, self.regions) = (Some(allocation), regions);
         Ok(())
     }
 }

@@ -3,16 +3,17 @@
 use std::mem;
 use std::sync::Arc;
 
-use onrush_artifact::{BufferId, DimId, Dispatch, Place, Requirement, VariableId, WeightId};
+use onrush_artifact::{BufferId, Demand, DimId, Dispatch, Requirement, Rows, VariableId, WeightId};
 
-use super::checks::{CELL, Checks, Deferrable, MAX_OUTSTANDING, integer};
+use super::buffers::on_host;
+use super::checks::{CELL, Checks, MAX_OUTSTANDING, integer};
 use super::link::Destination;
-use super::program::Program;
+use super::program::{Facts, Program};
 use super::queue::Location;
-use super::workspace::{Cost, Regions, Workspace, memory, memory_mut};
-use crate::execute::{Executor, Outcome, Run, check_room};
-use crate::inputs::Source;
+use super::workspace::{Cost, Regions, Workspace, memory_mut};
+use crate::execute::{Executor, Outcome, Run};
 use crate::memory::Recycler;
+use crate::offload::check_bound;
 use crate::tensor::byte_size;
 use crate::{Error, Tensor};
 
@@ -32,11 +33,11 @@ pub(crate) fn execute<'a>(
         Some(workspace) => workspace,
         None => workspace.insert(Workspace::new(program, manifest)?),
     };
-    workspace.arena.begin();
-    let deferrable = program.deferrable(manifest, run.plan);
-    let mut cuda = Cuda { program, workspace, deferrable, checks: Checks::default(), costs: Vec::new() };
+    let facts = program.facts(manifest, run.plan);
+    let mut cuda = Cuda { program, workspace, facts, checks: Checks::default(), costs: Vec::new(), counts: None };
 
-    let result = run.walk(&mut cuda).and_then(|()| cuda.outputs(run, recycler));
+    let begun = cuda.workspace.begin(run, facts.layout.as_ref());
+    let result = begun.and_then(|()| run.walk(&mut cuda)).and_then(|()| cuda.outputs(run, recycler));
     result.map_err(|error| {
         // On the CPU, an outstanding check would have failed first.
         let is_later = matches!(error, Error::Input(_)) && !cuda.checks.reads.is_empty();
@@ -49,42 +50,28 @@ pub(crate) fn execute<'a>(
 pub(super) struct Cuda<'a, 'w> {
     pub program: &'a Program,
     pub workspace: &'w mut Workspace,
-    deferrable: &'a Deferrable,
+    facts: &'a Facts,
     checks: Checks<'a>,
     /// In a profile, an item for each command in the queue.
     costs: Vec<Option<Cost<'a>>>,
-}
-
-fn no_streaming() -> Result<(), Error> {
-    Err(Error::Unsupported("this runtime cannot stream weights to a GPU".into()))
+    /// The elements of the buffer that the last demand named, until it is written again.
+    pub counts: Option<(BufferId, Vec<i64>)>,
 }
 
 impl<'a> Executor<'a> for Cuda<'a, '_> {
-    fn load(
-        &mut self,
-        _: &mut Run<'a>,
-        _: BufferId,
-        _: WeightId,
-        _: Option<onrush_artifact::Demand>,
-    ) -> Result<(), Error> {
-        no_streaming()
-    }
-
-    fn wait(&mut self, _: &mut Run<'a>, _: BufferId) -> Result<(), Error> {
-        no_streaming()
-    }
-
-    fn rows(&mut self, _: &mut Run<'a>, _: &'a onrush_artifact::Rows, _: usize) -> Result<(), Error> {
-        no_streaming()
-    }
-
     fn allocate(&mut self, run: &mut Run<'a>, buffer: BufferId, bytes: usize) -> Result<(), Error> {
         let (location, _) = self.locate(run, buffer);
-        let Workspace { arena, spares, stream, .. } = self.workspace;
+        self.will_write(buffer);
+        let Workspace { arena, stream, .. } = self.workspace;
         match location {
             Location::Region(region) => arena.claim(region, bytes),
-            Location::Held(state) => memory_mut(&mut run.held[state]).grow(bytes, stream)?,
-            Location::Spare(state) => spares[state].resize(bytes, stream)?,
+            Location::Held(state) => {
+                // The room doubles, so each byte moves about once. Under a budget it is all there from the start.
+                let room = self.facts.layout.as_ref().map_or(bytes.saturating_mul(2), |it| it.states[state] as usize);
+                check_bound(bytes, room as u64)?;
+                memory_mut(&mut run.held[state]).grow(bytes, room, stream)?;
+            }
+            Location::Spare(state) => self.allocate_spare(run, state, bytes)?,
             Location::Fixed(_) => unreachable!("a verified plan allocates no read-only buffer"),
         }
         Ok(())
@@ -104,6 +91,7 @@ impl<'a> Executor<'a> for Cuda<'a, '_> {
             let (location, _) = self.locate(run, buffer);
             self.workspace.queue.push_address(location, 0);
         }
+        dispatch.writes.iter().for_each(|&buffer| self.will_write(buffer));
         let queue = &mut self.workspace.queue;
         dispatch.arguments.iter().for_each(|&dim| queue.push(run.dim(dim) as u64));
         queue.push_address(Location::Region(Regions::SCRATCH), 0);
@@ -114,6 +102,7 @@ impl<'a> Executor<'a> for Cuda<'a, '_> {
     }
 
     fn copy(&mut self, run: &mut Run<'a>, from: BufferId, to: BufferId, bytes: usize) -> Result<(), Error> {
+        self.will_write(to);
         let (from, to) = (self.locate_at_least(run, from, bytes)?, self.locate_at_least(run, to, bytes)?);
         if from == to || bytes == 0 {
             return Ok(());
@@ -124,18 +113,12 @@ impl<'a> Executor<'a> for Cuda<'a, '_> {
 
     fn read(&mut self, run: &mut Run<'a>, variable: VariableId, from: BufferId) -> Result<(), Error> {
         let dtype = run.plan.buffers[from.index()].dtype;
-        if let Some(bytes) = on_host(run, from) {
-            check_room(from, bytes.len(), dtype.size())?;
-            run.dims.set(variable, integer(dtype, bytes));
+        if on_host(run, from).is_some() || !self.facts.deferrable.has(variable) {
+            let bytes = self.bytes(run, from, dtype.size())?;
+            run.dims.set(variable, integer(dtype, &bytes));
             return Ok(());
         }
         let location = self.locate_at_least(run, from, dtype.size())?;
-        if !self.deferrable.has(variable) {
-            let mut cell = [0; CELL];
-            self.fetch(run, vec![(location, 0, (&mut cell[..dtype.size()]).into())])?;
-            run.dims.set(variable, integer(dtype, &cell));
-            return Ok(());
-        }
         if self.checks.is_full() {
             self.fetch(run, Vec::new())?;
         }
@@ -146,9 +129,21 @@ impl<'a> Executor<'a> for Cuda<'a, '_> {
         self.queued(run, None)
     }
 
+    fn load(&mut self, run: &mut Run<'a>, buffer: BufferId, id: WeightId, when: Option<Demand>) -> Result<(), Error> {
+        self.start_load(run, buffer, id, when)
+    }
+
+    fn wait(&mut self, run: &mut Run<'a>, buffer: BufferId) -> Result<(), Error> {
+        self.finish_load(run, buffer)
+    }
+
+    fn rows(&mut self, run: &mut Run<'a>, rows: &'a Rows, count: usize) -> Result<(), Error> {
+        self.read_rows(run, rows, count)
+    }
+
     fn require(&mut self, run: &mut Run<'a>, requirement: &'a Requirement<DimId>) -> Result<(), Error> {
         if !self.checks.reads.is_empty() {
-            match self.deferrable.verdict(&requirement.condition, run) {
+            match self.facts.deferrable.verdict(&requirement.condition, run) {
                 Some(true) => return Ok(()),
                 None if !self.checks.is_full() => {
                     self.checks.defer(requirement, run);
@@ -163,7 +158,24 @@ impl<'a> Executor<'a> for Cuda<'a, '_> {
 }
 
 impl<'a> Cuda<'a, '_> {
-    fn queued(&mut self, run: &mut Run, cost: Option<Cost<'a>>) -> Result<(), Error> {
+    fn allocate_spare(&mut self, run: &mut Run, state: usize, bytes: usize) -> Result<(), Error> {
+        let (capacity, is_tight) = (self.workspace.spares[state].capacity(), self.facts.layout.is_some());
+        if is_tight && capacity > bytes {
+            // It will be the state, which has a tighter bound. Work that is queued may still need all of it.
+            self.submit(run)?;
+            self.workspace.spares[state].free(&self.workspace.stream)?;
+        }
+        // A state that has outgrown its room will do so again.
+        let slack = if is_tight || capacity == 0 { 0 } else { bytes / 2 };
+        self.workspace.spares[state].resize(bytes, bytes.saturating_add(slack), &self.workspace.stream)
+    }
+
+    pub fn will_write(&mut self, buffer: BufferId) {
+        self.counts.take_if(|(counts, _)| *counts == buffer);
+    }
+
+    /// Follows the queueing of each command.
+    pub fn queued(&mut self, run: &mut Run, cost: Option<Cost<'a>>) -> Result<(), Error> {
         if run.profiler.is_some() {
             self.costs.push(cost);
         }
@@ -227,65 +239,5 @@ impl<'a> Cuda<'a, '_> {
             }
         }
         Ok(tensors)
-    }
-
-    /// Where a buffer is, and its size in bytes. An input is sent to the device once something there needs it.
-    pub fn locate(&mut self, run: &Run, buffer: BufferId) -> (Location, usize) {
-        let Workspace { arena, regions, unsent, .. } = self.workspace;
-        let held = |state: usize| (Location::Held(state), memory(&run.held[state]).len());
-        match run.place(buffer) {
-            Place::Input(input) => match run.inputs.source(input as usize) {
-                Source::Given(tensor) => {
-                    let region = regions.input(input as usize);
-                    if !arena.is_claimed(region) {
-                        arena.claim(region, tensor.bytes().len());
-                        unsent.push(input as usize);
-                    }
-                    self.locate_region(region)
-                }
-                Source::Default(default) => self.locate_weight(run, default.weight),
-                Source::State(state) => held(state),
-            },
-            Place::Weight(weight) => self.locate_weight(run, weight),
-            Place::Output(output) => self.locate_output(run, output as usize),
-            Place::Slot(slot) => self.locate_region(self.workspace.regions.slot(slot)),
-            Place::State(state) => held(state as usize),
-            Place::Staging(_) => unreachable!("its load has failed"),
-        }
-    }
-
-    fn locate_region(&self, region: usize) -> (Location, usize) {
-        (Location::Region(region), self.workspace.arena.len(region))
-    }
-
-    fn locate_weight(&self, run: &Run, weight: WeightId) -> (Location, usize) {
-        let bytes = run.model.artifact().manifest().weights[weight.index()].size;
-        (Location::Fixed(self.program.weight(weight)), bytes as usize)
-    }
-
-    fn locate_output(&self, run: &Run, output: usize) -> (Location, usize) {
-        match run.states.iter().position(|state| state.output as usize == output) {
-            Some(state) => (Location::Spare(state), self.workspace.spares[state].len()),
-            None => self.locate_region(self.workspace.regions.output(output)),
-        }
-    }
-
-    pub fn locate_at_least(&mut self, run: &Run, buffer: BufferId, needed: usize) -> Result<Location, Error> {
-        let (location, size) = self.locate(run, buffer);
-        check_room(buffer, size, needed).map(|()| location)
-    }
-}
-
-/// The bytes of a buffer that the host has too.
-fn on_host<'a>(run: &Run<'a>, buffer: BufferId) -> Option<&'a [u8]> {
-    let weight = |id| Some(run.model.artifact().weight(id));
-    match run.place(buffer) {
-        Place::Input(input) => match run.inputs.source(input as usize) {
-            Source::Given(tensor) => Some(tensor.bytes()),
-            Source::Default(default) => weight(default.weight),
-            Source::State(_) => None,
-        },
-        Place::Weight(id) => weight(id),
-        _ => None,
     }
 }

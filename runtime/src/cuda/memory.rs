@@ -24,23 +24,22 @@ impl Memory {
         self.allocation.as_ref().map_or(0, |allocation| allocation.serial)
     }
 
-    /// Sets the length. The contents become arbitrary. Only `stream` may have work that uses them.
-    pub(super) fn resize(&mut self, len: usize, stream: &Stream) -> Result<(), Error> {
+    /// Sets the length. The contents become arbitrary. If it must move, it asks for `room` bytes.
+    ///
+    /// Here and below, only `stream` may have work that uses the contents.
+    pub(super) fn resize(&mut self, len: usize, room: usize, stream: &Stream) -> Result<(), Error> {
         if len > self.capacity() {
-            // A state that has outgrown its room will do so again.
-            let room = if self.allocation.is_some() { len.saturating_add(len / 2) } else { len };
-            stream.synchronize()?;
-            *self = Self::default();
+            self.free(stream)?;
             self.allocation = Some(allocate(len, room, stream)?);
         }
         self.len = len;
         Ok(())
     }
 
-    /// Makes the length at least `len`, and keeps the contents. The room doubles, so each byte moves about once.
-    pub(super) fn grow(&mut self, len: usize, stream: &Stream) -> Result<(), Error> {
+    /// Makes the length at least `len`, and keeps the contents. If it must move, it asks for `room` bytes.
+    pub(super) fn grow(&mut self, len: usize, room: usize, stream: &Stream) -> Result<(), Error> {
         if len > self.capacity() {
-            let larger = allocate(len, len.saturating_mul(2), stream)?;
+            let larger = allocate(len, room, stream)?;
             if let Some(address) = self.address() {
                 stream.copy(address, larger.address(), self.len)?;
                 stream.synchronize()?;
@@ -51,11 +50,19 @@ impl Memory {
         Ok(())
     }
 
-    fn capacity(&self) -> usize {
+    pub(super) fn free(&mut self, stream: &Stream) -> Result<(), Error> {
+        if self.allocation.is_some() {
+            stream.synchronize()?;
+        }
+        *self = Self::default();
+        Ok(())
+    }
+
+    pub(super) fn capacity(&self) -> usize {
         self.allocation.as_ref().map_or(0, |allocation| allocation.bytes)
     }
 }
 
 fn allocate(needed: usize, wanted: usize, stream: &Stream) -> Result<Allocation, Error> {
-    Allocation::new(stream.context(), wanted).or_else(|_| Allocation::new(stream.context(), needed))
+    Allocation::new(stream.context(), wanted.max(needed)).or_else(|_| Allocation::new(stream.context(), needed))
 }

@@ -9,6 +9,7 @@
 //!   another thread.
 
 mod arena;
+mod buffers;
 mod checks;
 mod driver;
 mod execute;
@@ -18,6 +19,8 @@ mod link;
 mod memory;
 mod program;
 mod queue;
+mod streaming;
+mod weights;
 mod workspace;
 
 pub(crate) use execute::execute;

@@ -1,18 +1,18 @@
 //! A model on a GPU: its kernels and its weights, which all its sessions share.
 
 use std::ffi::{CStr, CString};
+use std::path::Path;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
-use onrush_artifact::{Artifact, DEVICE_ALIGNMENT, KernelId, Manifest, Plan, WeightId};
+use onrush_artifact::{Artifact, Budget, Footprint, KernelId, Layout, Manifest, Plan};
 
 use super::checks::Deferrable;
 use super::gpu::{Context, Gpu};
-use super::handles::{Address, Allocation, Kernel};
+use super::handles::Kernel;
 use super::link::Link;
 use super::memory::Memory;
+use super::weights::Weights;
 use crate::Error;
-
-const ALIGNMENT: usize = DEVICE_ALIGNMENT as usize;
 
 #[derive(Debug)]
 pub(crate) struct Program {
@@ -21,43 +21,47 @@ pub(crate) struct Program {
     pub target: usize,
     /// The driver compiles each when it is first needed. Most runs need only those of the first plan.
     kernels: Vec<OnceLock<Kernel>>,
-    /// Some zeros, and then each weight.
-    weights: Allocation,
-    offsets: Vec<usize>,
+    pub(super) weights: Weights,
     /// For each plan of each entry.
-    deferrable: Vec<Deferrable>,
+    facts: Vec<Facts>,
     /// For copies outside a run.
     link: Mutex<Link>,
 }
 
+/// What is known of a plan before it runs.
+#[derive(Debug)]
+pub(super) struct Facts {
+    pub deferrable: Deferrable,
+    /// Under a budget, the room that each buffer gets.
+    pub layout: Option<Layout>,
+}
+
 impl Program {
-    /// Uploads the weights. The artifact must have a target for CUDA.
-    pub fn load(artifact: &Artifact, index: u32) -> Result<Self, Error> {
+    /// Uploads the weights, or under a budget of so many bytes those that stay. Some target must be for CUDA.
+    pub fn load(
+        artifact: &Artifact,
+        path: Option<&Path>,
+        index: u32,
+        budget: Option<(&Budget, u64)>,
+    ) -> Result<Self, Error> {
         let (manifest, gpu) = (artifact.manifest(), Gpu::find(index)?);
         let target = gpu.choose_target(&manifest.targets)?;
         let context = gpu.context()?;
         let _current = context.enter()?;
 
-        let (mut offsets, mut end) = (Vec::new(), ALIGNMENT);
-        for weight in &manifest.weights {
-            offsets.push(if weight.size == 0 { 0 } else { end });
-            end += (weight.size as usize).next_multiple_of(ALIGNMENT);
-        }
-        let program = Self {
+        let (is_resident, layouts) = match budget {
+            Some((budget, bytes)) => allot(manifest, budget, bytes),
+            None => (vec![true; manifest.weights.len()], Vec::new()),
+        };
+        let (mut layouts, mut link) = (layouts.into_iter(), Link::new(&context)?);
+        Ok(Self {
             target,
             kernels: manifest.targets[target].kernels.iter().map(|_| OnceLock::new()).collect(),
-            weights: Allocation::new(&context, end)?,
-            offsets,
-            deferrable: plans(manifest).map(Deferrable::of).collect(),
-            link: Mutex::new(Link::new(&context)?),
+            weights: Weights::new(artifact, path, &is_resident, &context, &mut link)?,
+            facts: plans(manifest).map(|it| Facts { deferrable: Deferrable::of(it), layout: layouts.next() }).collect(),
+            link: Mutex::new(link),
             context: context.clone(),
-        };
-        program.transfer(&mut |link| {
-            link.upload(&[0; ALIGNMENT], program.nothing())?;
-            let mut ids = (0..manifest.weights.len() as u32).map(WeightId);
-            ids.try_for_each(|id| link.upload(artifact.weight(id), program.weight(id)))
-        })?;
-        Ok(program)
+        })
     }
 
     /// The number of its GPU.
@@ -65,18 +69,9 @@ impl Program {
         self.context.index
     }
 
-    pub(super) fn weight(&self, id: WeightId) -> Address {
-        self.weights.address() + self.offsets[id.index()] as u64
-    }
-
-    /// The address of an empty buffer.
-    pub(super) fn nothing(&self) -> Address {
-        self.weights.address()
-    }
-
-    pub(super) fn deferrable(&self, manifest: &Manifest, plan: &Plan) -> &Deferrable {
+    pub(super) fn facts(&self, manifest: &Manifest, plan: &Plan) -> &Facts {
         let index = plans(manifest).position(|other| std::ptr::eq(other, plan));
-        &self.deferrable[index.expect("the plan is the manifest's")]
+        &self.facts[index.expect("the plan is the manifest's")]
     }
 
     pub(super) fn load_kernel(&self, artifact: &Artifact, id: KernelId) -> Result<(), Error> {
@@ -96,28 +91,19 @@ impl Program {
         self.kernels[id.index()].get().expect("a kernel is loaded before it is queued")
     }
 
-    /// A copy of these bytes on the device.
-    pub fn upload(&self, bytes: &[u8]) -> Result<Memory, Error> {
-        self.filled(bytes.len(), &|link, to| link.upload(bytes, to))
-    }
-
     /// A copy of the first `len` bytes, which stays on the device.
     pub fn duplicate(&self, memory: &Memory, len: usize) -> Result<Memory, Error> {
-        self.filled(len, &|link, to| memory.address().map_or(Ok(()), |from| link.stream.copy(from, to, len)))
+        let mut copy = Memory::default();
+        self.transfer(&mut |link| {
+            copy.resize(len, len, &link.stream)?;
+            memory.address().zip(copy.address()).map_or(Ok(()), |(from, to)| link.stream.copy(from, to, len))
+        })?;
+        Ok(copy)
     }
 
     /// Fills `bytes` from the start of the memory, which must be as long.
     pub fn download(&self, memory: &Memory, bytes: &mut [u8]) -> Result<(), Error> {
         self.transfer(&mut |link| link.download(&mut memory.address().zip(Some((&mut *bytes).into())).into_iter()))
-    }
-
-    fn filled(&self, len: usize, fill: &dyn Fn(&mut Link, Address) -> Result<(), Error>) -> Result<Memory, Error> {
-        let mut memory = Memory::default();
-        self.transfer(&mut |link| {
-            memory.resize(len, &link.stream)?;
-            memory.address().map_or(Ok(()), |address| fill(link, address))
-        })?;
-        Ok(memory)
     }
 
     /// Waits for the copies that `start` starts, even if it fails.
@@ -127,6 +113,21 @@ impl Program {
         let started = start(&mut link);
         started.and(link.finish())
     }
+}
+
+/// Which weights stay on the device, and the layout of each plan.
+fn allot(manifest: &Manifest, budget: &Budget, bytes: u64) -> (Vec<bool>, Vec<Layout>) {
+    let footprint = Footprint::new(manifest, budget);
+    let (allotment, mut all) = (footprint.allot(manifest, bytes, 1), Vec::new());
+    for (layouts, breakdown) in footprint.layouts.iter().zip(&allotment.entries) {
+        // A state keeps its room from one plan to the next.
+        let most = |state: usize| layouts.iter().map(|layout| layout.states[state]).max().unwrap_or(0);
+        for layout in layouts {
+            let staging = if breakdown.staging == 0 { Vec::new() } else { layout.staging.clone() };
+            all.push(Layout { states: (0..manifest.states.len()).map(most).collect(), staging, ..layout.clone() });
+        }
+    }
+    (allotment.is_resident, all)
 }
 
 fn plans(manifest: &Manifest) -> impl Iterator<Item = &Plan> {

@@ -1,15 +1,18 @@
 //! What a session keeps on a GPU, and how it hands work to it.
 
-use onrush_artifact::{Dispatch, Manifest, SlotId};
+use onrush_artifact::{DEVICE_ALIGNMENT, Dispatch, Layout, Manifest, SlotId};
 
 use super::arena::Arena;
-use super::handles::{Address, Stream};
+use super::checks::{CELL, MAX_OUTSTANDING};
+use super::handles::{Address, Event, Stream};
 use super::link::{Destination, Link};
 use super::memory::Memory;
 use super::program::Program;
 use super::queue::{Location, Queue};
+use super::streaming::Stage;
 use crate::Error;
 use crate::execute::Run;
+use crate::inputs::Source;
 use crate::state::{Contents, Held};
 
 #[derive(Debug)]
@@ -24,13 +27,16 @@ pub(crate) struct Workspace {
     pub(super) spares: Vec<Memory>,
     /// The inputs that the queue needs and the device does not have yet.
     pub(super) unsent: Vec<usize>,
+    pub(super) stages: Vec<Stage>,
 }
 
-/// Numbers the regions of the arena: the scratch, the cells of the checks, the inputs, the outputs, then the slots.
+/// Numbers the regions of the arena: the scratch, the cells of the checks, the inputs, the outputs, the slots, then
+/// the staging slots.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Regions {
     inputs: usize,
     outputs: usize,
+    slots: u32,
 }
 
 impl Regions {
@@ -48,6 +54,10 @@ impl Regions {
     pub fn slot(self, slot: SlotId) -> usize {
         self.output(self.outputs) + slot.index()
     }
+
+    pub fn staging(self, slot: SlotId) -> usize {
+        self.slot(SlotId(self.slots)) + slot.index()
+    }
 }
 
 /// What a profile says of one command, but for its time.
@@ -61,20 +71,65 @@ pub(super) struct Cost<'a> {
 impl Workspace {
     pub(super) fn new(program: &Program, manifest: &Manifest) -> Result<Self, Error> {
         let entries = || manifest.entries.iter();
+        let plans = || entries().flat_map(|entry| &entry.plans);
         let regions = Regions {
             inputs: entries().map(|entry| entry.inputs.len()).max().unwrap_or(0),
             outputs: entries().map(|entry| entry.outputs.len()).max().unwrap_or(0),
+            slots: plans().map(|plan| plan.slots).max().unwrap_or(0),
         };
-        let slots = entries().flat_map(|entry| &entry.plans).map(|plan| plan.slots).max().unwrap_or(0);
+        let stages = plans().map(|plan| plan.staging_slots).max().unwrap_or(0);
         Ok(Self {
             stream: Stream::new(&program.context)?,
             link: Link::new(&program.context)?,
             queue: Queue::default(),
-            arena: Arena::new(regions.slot(SlotId(slots))),
+            arena: Arena::new(regions.staging(SlotId(stages))),
             regions,
             spares: manifest.states.iter().map(|_| Memory::default()).collect(),
             unsent: Vec::new(),
+            stages: (0..stages).map(|_| Event::new(&program.context).map(Stage::new)).collect::<Result<_, _>>()?,
         })
+    }
+
+    /// Prepares for a run, whose plan has this layout under a budget.
+    pub(super) fn begin(&mut self, run: &mut Run, layout: Option<&Layout>) -> Result<(), Error> {
+        self.arena.begin();
+        if let Some(layout) = layout {
+            self.arena.fix(&self.capacities(run, layout), &self.stream)?;
+        }
+        for (state, held) in run.held.iter_mut().enumerate() {
+            if let Contents::Host(_) = held.contents {
+                let (bytes, mut memory) = (held.bytes()?, Memory::default());
+                let room = layout.map_or(0, |layout| layout.states[state] as usize);
+                memory.resize(bytes.len(), room, &self.stream)?;
+                let started = memory.address().map_or(Ok(()), |to| self.link.upload(bytes, to));
+                held.contents = Contents::Cuda(memory);
+                started.and_then(|()| self.link.precede(&self.stream))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The bytes of each region. The budget has room for the few that the layout does not name.
+    fn capacities(&self, run: &Run, layout: &Layout) -> Vec<u64> {
+        let regions = self.regions;
+        let mut capacities = vec![0; regions.staging(SlotId(self.stages.len() as u32))];
+        capacities[Regions::SCRATCH] = layout.scratch.max(DEVICE_ALIGNMENT);
+        capacities[Regions::CELLS] = (MAX_OUTSTANDING * CELL) as u64;
+        for (input, &bytes) in layout.inputs.iter().enumerate() {
+            capacities[regions.input(input)] = if let Source::State(_) = run.inputs.source(input) { 0 } else { bytes };
+        }
+        capacities[regions.output(0)..][..layout.outputs.len()].copy_from_slice(&layout.outputs);
+        run.states.iter().for_each(|state| capacities[regions.output(state.output as usize)] = 0);
+        for (first, starts) in [(regions.slot(SlotId(0)), &layout.arena), (regions.staging(SlotId(0)), &layout.staging)]
+        {
+            starts.windows(2).zip(&mut capacities[first..]).for_each(|(slot, capacity)| *capacity = slot[1] - slot[0]);
+        }
+        capacities
+    }
+
+    /// Valid for work that is enqueued after the last [`submit`](Self::submit), until more is claimed.
+    pub(super) fn address(&self, location: Location, program: &Program, held: &[Held]) -> Address {
+        address(location, program, &self.arena, &self.spares, held)
     }
 
     /// Starts all that is queued. In a profile, `costs` has an item for each command, and this waits for their end.
@@ -140,8 +195,8 @@ fn address(location: Location, program: &Program, arena: &Arena, spares: &[Memor
     match location {
         Location::Fixed(address) => address,
         Location::Region(region) => arena.address(region),
-        Location::Held(state) => memory(&held[state]).address().unwrap_or(program.nothing()),
-        Location::Spare(state) => spares[state].address().unwrap_or(program.nothing()),
+        Location::Held(state) => memory(&held[state]).address().unwrap_or(program.weights.nothing()),
+        Location::Spare(state) => spares[state].address().unwrap_or(program.weights.nothing()),
     }
 }
 

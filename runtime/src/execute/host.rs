@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use onrush_artifact::{BufferId, DType, Demand, Dispatch, Place, Rows, Slab, SlotId, VariableId, WeightId};
+use onrush_artifact::{BufferId, DType, Demand, Dispatch, Place, Rows, Slab, VariableId, WeightId};
 
 use super::{Executor, Outcome, Run, check_room};
 use crate::code::Code;
@@ -177,7 +177,7 @@ impl Executor<'_> for Host<'_> {
         let demanded =
             |Demand { counts, index }| self.integers(run, counts, index as usize + 1).map(|it| it[index as usize] != 0);
         let is_wanted = when.map_or(Ok(true), demanded)?;
-        self.room().load(staging_slot(run, buffer), weight, is_wanted);
+        self.room().load(run.staging_slot(buffer), weight, is_wanted);
         Ok(())
     }
 
@@ -195,7 +195,7 @@ impl Executor<'_> for Host<'_> {
     }
 
     fn wait(&mut self, run: &mut Run, buffer: BufferId) -> Result<(), Error> {
-        let slot = staging_slot(run, buffer);
+        let slot = run.staging_slot(buffer);
         timed(run, "wait", || self.room().wait(slot))
     }
 
@@ -206,11 +206,6 @@ impl Executor<'_> for Host<'_> {
         let to = unsafe { std::slice::from_raw_parts_mut(to.0, size) };
         timed(run, "rows", || self.room().rows(rows, indices, to))
     }
-}
-
-fn staging_slot(run: &Run, buffer: BufferId) -> SlotId {
-    let Place::Staging(slot) = run.place(buffer) else { unreachable!("a verified plan loads into staging slots") };
-    slot
 }
 
 /// Profiles a step that tells how many bytes it has read.

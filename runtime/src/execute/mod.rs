@@ -8,8 +8,8 @@ mod spill;
 
 pub(crate) use host::Address;
 use onrush_artifact::{
-    BufferId, Condition, Demand, DimId, DimValues, Dispatch, Entry, Place, Plan, Requirement, Rows, Slab, State, Step,
-    VariableId, WeightId,
+    BufferId, Condition, Demand, DimId, DimValues, Dispatch, Entry, Place, Plan, Requirement, Rows, Slab, SlotId,
+    State, Step, VariableId, WeightId,
 };
 
 use crate::inputs::{Inputs, Source};
@@ -192,6 +192,11 @@ impl<'a> Run<'a> {
 
     pub fn place(&self, buffer: BufferId) -> Place {
         self.plan.buffers[buffer.index()].place
+    }
+
+    pub fn staging_slot(&self, buffer: BufferId) -> SlotId {
+        let Place::Staging(slot) = self.place(buffer) else { unreachable!("a verified plan loads into staging slots") };
+        slot
     }
 
     pub fn dim(&mut self, dim: DimId) -> i64 {

@@ -21,9 +21,9 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use file::WeightFile;
 pub(crate) use file::read_if_cached;
-use onrush_artifact::{Artifact, Entry, Footprint, Manifest, Memory, ReadError, Size};
+use onrush_artifact::{Artifact, Budget, Entry, Footprint, Manifest, Memory, ReadError, Size};
 use resident::Resident;
-pub(crate) use room::{Furnished, Room};
+pub(crate) use room::{Furnished, Room, check_bound};
 
 use crate::{Error, Threads};
 
@@ -46,19 +46,7 @@ impl Offload {
     /// `wanted` is the budget that the user gives at load time.
     pub fn new(artifact: &Artifact, path: Option<&Path>, wanted: Option<u64>) -> Result<Option<Self>, Error> {
         let manifest = artifact.manifest();
-        let Some(budget) = manifest.budget.as_ref().filter(|budget| budget.memory == Memory::Host) else {
-            let refusal = "the artifact has no memory budget to raise; compile the model with --memory-budget";
-            return wanted.map_or(Ok(None), |_| Err(Error::Unsupported(refusal.into())));
-        };
-        let bytes = wanted.unwrap_or(budget.bytes);
-        if bytes < budget.bytes {
-            return Err(Error::Unsupported(format!(
-                "the artifact was compiled for a memory budget of {}, which is more than {}; compile the model again \
-                 for the smaller one",
-                Size(budget.bytes),
-                Size(bytes)
-            )));
-        }
+        let Some((budget, bytes)) = budget(manifest, Memory::Host, wanted)? else { return Ok(None) };
         let (footprint, cores) = (Footprint::new(manifest, budget), Threads::default().count());
         let allotment = footprint.allot(manifest, bytes, cores);
         let path = path.map(Path::to_owned);
@@ -95,12 +83,40 @@ impl Offload {
     }
 
     fn error(&self, cause: impl Into<ReadError>) -> Error {
-        let cause = match cause.into() {
-            ReadError::Io(error) if error.kind() == std::io::ErrorKind::UnexpectedEof => ReadError::Changed,
-            cause => cause,
-        };
-        Error::Artifact { path: self.path.clone(), cause }
+        read_error(&self.path, cause.into())
     }
+}
+
+/// The artifact's budget for a memory, and its bytes once the user has raised it to what is `wanted`.
+pub(crate) fn budget(
+    manifest: &Manifest,
+    memory: Memory,
+    wanted: Option<u64>,
+) -> Result<Option<(&Budget, u64)>, Error> {
+    let name = if memory == Memory::Host { "memory budget" } else { "device memory budget" };
+    let Some(budget) = manifest.budget.as_ref().filter(|budget| budget.memory == memory) else {
+        let refusal =
+            || format!("the artifact has no {name} to raise; compile the model with --{}", name.replace(' ', "-"));
+        return wanted.map_or(Ok(None), |_| Err(Error::Unsupported(refusal())));
+    };
+    let bytes = wanted.unwrap_or(budget.bytes);
+    if bytes < budget.bytes {
+        return Err(Error::Unsupported(format!(
+            "the artifact was compiled for a {name} of {}, which is more than {}; compile the model again for the \
+             smaller one",
+            Size(budget.bytes),
+            Size(bytes)
+        )));
+    }
+    Ok(Some((budget, bytes)))
+}
+
+pub(crate) fn read_error(path: &Option<PathBuf>, cause: ReadError) -> Error {
+    let cause = match cause {
+        ReadError::Io(error) if error.kind() == std::io::ErrorKind::UnexpectedEof => ReadError::Changed,
+        cause => cause,
+    };
+    Error::Artifact { path: path.clone(), cause }
 }
 
 /// Refuses an entry that was left out of the artifact because it does not fit the budget.

@@ -175,7 +175,7 @@ fn position_in<T>(all: &[T], one: &T) -> usize {
     all.iter().position(|other| std::ptr::eq(other, one)).expect("it is one of them")
 }
 
-fn check_bound(bytes: usize, most: u64) -> Result<(), Error> {
+pub(crate) fn check_bound(bytes: usize, most: u64) -> Result<(), Error> {
     if bytes as u64 > most {
         return Err(Error::Internal(format!("a buffer needs {bytes} bytes, and the budget was proved with {most}")));
     }

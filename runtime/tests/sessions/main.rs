@@ -1,5 +1,6 @@
 //! Runs artifacts that are made by hand, so that the runtime is tested without the compiler.
 
+mod cuda;
 mod inputs;
 mod loading;
 mod plans;

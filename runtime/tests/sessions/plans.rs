@@ -44,7 +44,7 @@ fn the_first_plan_whose_guards_hold_runs() {
 }
 
 /// `y = x + times` if `enabled`, else `x`.
-fn counting_loop() -> Workpiece {
+pub fn counting_loop() -> Workpiece {
     let mut draft = Draft::default();
     draft.0.variables = 2;
     let (left, enabled) = (VariableId(0), VariableId(1));

@@ -108,6 +108,8 @@ pub fn plus_two() -> Workpiece {
 pub struct Workpiece {
     pub manifest: Manifest,
     pub kernel: KernelFn,
+    /// The code instead, for a GPU.
+    pub ptx: Option<String>,
 }
 
 impl Workpiece {
@@ -120,13 +122,14 @@ impl Workpiece {
             weights: vec![WeightInfo { name: "counting".into(), dtype: DType::F32, offset: 0, size: 12 }],
             ..Manifest::default()
         };
-        Self { manifest, kernel: add }
+        Self { manifest, kernel: add, ptx: None }
     }
 
     pub fn write(&self, path: &Path) {
         let count = self.manifest.weights[0].size / 4;
         let weight: Vec<_> = (1..=count).flat_map(|value| (value as f32).to_le_bytes()).collect();
-        write(path, &self.manifest, &[&jump_to(self.kernel)], &[], |_, sink| sink.write_all(&weight)).unwrap();
+        let code = self.ptx.clone().map_or_else(|| jump_to(self.kernel), String::into_bytes);
+        write(path, &self.manifest, &[&code], &[], |_, sink| sink.write_all(&weight)).unwrap();
     }
 
     pub fn load(&self) -> Model {

@@ -36,8 +36,10 @@ pub struct Layout {
     pub staging: Vec<u64>,
     /// For each thread, or on a GPU for all tiles.
     pub scratch: u64,
-    outputs: u64,
-    states: Vec<u64>,
+    /// The most that each input, each output and each state that grows in place takes.
+    pub inputs: Vec<u64>,
+    pub outputs: Vec<u64>,
+    pub states: Vec<u64>,
 }
 
 /// The most bytes that one entry takes, by purpose.
@@ -140,8 +142,8 @@ fn breakdown(manifest: &Manifest, budget: &Budget, entry: &Entry, layouts: &[Lay
     let is_in_place = |input: u32| {
         entry.name != MAIN_ENTRY && manifest.states.iter().any(|state| state.input == input && state.appends.is_some())
     };
-    let given = (0..).zip(&entry.inputs).filter(|&(input, _)| !is_in_place(input));
-    let inputs = sum(given.map(|(_, port)| tensor(most_bytes(port), budget.memory)));
+    let given = (0..entry.inputs.len()).filter(|&input| !is_in_place(input as u32));
+    let inputs = sum(given.map(|input| most(&|layout| layout.inputs[input])));
     let reading = if budget.memory == Memory::Host { inputs.saturating_mul(COPIES_OF_AN_INPUT - 1) } else { 0 };
     Breakdown {
         program: sum([overhead.program, if_generating(overhead.generator)]),
@@ -149,7 +151,7 @@ fn breakdown(manifest: &Manifest, budget: &Budget, entry: &Entry, layouts: &[Lay
         code: overhead.code,
         tokenizer: if_generating(overhead.tokenizer),
         inputs,
-        outputs: most(&|layout| layout.outputs),
+        outputs: most(&|layout| sum(layout.outputs.iter().copied())),
         state: sum((0..manifest.states.len()).map(|state| allocated(most(&|layout| layout.states[state])))),
         arena: region(most(&Layout::arena_size)),
         threads: sum([overhead.stack, region(most(&|layout| layout.scratch))]),
@@ -190,7 +192,8 @@ impl Layout {
             arena: starts(slots.into_iter().map(|bytes| round_up(bytes.max(1), DEVICE_ALIGNMENT))),
             staging: starts(staging.into_iter().map(in_blocks)),
             scratch: round_up(scratch, DEVICE_ALIGNMENT),
-            outputs: sum(outputs.into_iter().map(|bytes| tensor(bytes, memory))),
+            inputs: entry.inputs.iter().map(|port| tensor(most_bytes(port), memory)).collect(),
+            outputs: outputs.into_iter().map(|bytes| tensor(bytes, memory)).collect(),
             states,
         }
     }
