@@ -3,8 +3,10 @@
 //! [`compile`] turns a model into an artifact, which [`runtime`] loads and runs. [`load`] does both, through a cache.
 //! [`generate`] makes text with a decoder.
 
+mod budget;
 mod cache;
 mod companions;
+mod draft;
 mod error;
 mod options;
 mod output;
@@ -20,11 +22,13 @@ use std::path::Path;
 
 pub use cache::{is_artifact, load, load_bytes};
 pub use error::Error;
+#[doc(hidden)]
+pub use onrush_artifact::Size;
 pub use onrush_generate as generate;
 pub use onrush_ir::Target;
 pub use onrush_runtime as runtime;
 pub use options::{Options, Pass, Progress, Stage, Weights};
-pub use report::{Report, Rounding};
+pub use report::{Offload, Report, Rounding};
 use source::Source;
 
 /// Compiles an ONNX model to an artifact. An earlier file at `output` stays untouched unless this succeeds.
@@ -35,7 +39,7 @@ pub fn compile(model: &Path, output: &Path, options: &Options) -> Result<Report,
 
 /// Compiles an ONNX model as far as `stage`, and writes that stage as text files in `folder`.
 pub fn emit(model: &Path, stage: Stage, folder: &Path, options: &Options) -> Result<(), Error> {
-    text::emit(Source::File(model).import(options)?, stage, folder, options)
+    text::emit(Source::File(model).import(options)?, &companions::read(Source::File(model)), stage, folder, options)
 }
 
 fn compile_source(model: Source, output: &Path, options: &Options) -> Result<Report, Error> {

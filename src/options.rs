@@ -6,6 +6,7 @@ use std::ops::RangeInclusive;
 use std::str::FromStr;
 use std::sync::Arc;
 
+use onrush_artifact::Memory;
 use onrush_ir::{DType, Gpu};
 use onrush_passes::Rounding;
 
@@ -30,6 +31,9 @@ pub struct Options {
     pub strict: bool,
     /// Let a GPU's tensor cores round `f32` factors to 11 significant bits.
     pub tf32: bool,
+    /// The most bytes that `onrush-run` or `onrush-generate` may have resident. Weights are then streamed from the
+    /// artifact, and the dims need bounds.
+    pub memory_budget: Option<u64>,
     pub progress: Option<Progress>,
     /// How [`load`](crate::load) loads the artifact. If it names a GPU and the target is the host, an ONNX model is
     /// compiled for that GPU. [`compile`](crate::compile) ignores it.
@@ -46,6 +50,7 @@ impl Default for Options {
             weights: Weights::Exact,
             strict: false,
             tf32: false,
+            memory_budget: None,
             progress: None,
             load: LoadOptions::default(),
         }
@@ -77,7 +82,16 @@ impl Options {
                 "{name} has no TF32; leave that out, or give a target such as cuda:sm_80"
             )));
         }
+        if self.memory_budget.is_some() && self.target.gpu().is_some() {
+            let advice = "the driver of a GPU takes memory of its own, so give --device-memory-budget instead";
+            return Err(Error::Options(format!("--memory-budget is for models that run on the CPU; {advice}")));
+        }
         Ok(())
+    }
+
+    /// The memory that is limited, and to how many bytes.
+    pub(crate) fn budget(&self) -> Option<(Memory, u64)> {
+        self.memory_budget.map(|bytes| (Memory::Host, bytes.min(i64::MAX as u64)))
     }
 
     /// The target, with what these options allow it.
@@ -91,8 +105,9 @@ impl Options {
 
     /// Hashes all that can change the artifact.
     pub(crate) fn hash(&self, hasher: &mut impl Hasher) {
-        let Self { target, dims, states, disabled, weights, strict, tf32, progress: _, load: _ } = self;
+        let Self { target, dims, states, disabled, weights, strict, tf32, memory_budget, progress: _, load: _ } = self;
         (target, dims, states, disabled, weights, strict, tf32).hash(hasher);
+        memory_budget.hash(hasher);
     }
 }
 

@@ -2,13 +2,13 @@
 
 use std::path::Path;
 
-use onrush_artifact::{Manifest, WEIGHT_ALIGNMENT, WeightInfo};
 use onrush_backends as backends;
-use onrush_ir::{Graph, Model, Weight};
+use onrush_ir::{Graph, Model};
 use onrush_passes::{self as passes, Loss, Lowered, Program, Settings};
 
 use crate::companions::Companion;
-use crate::{Error, Options, Pass, Report};
+use crate::draft::Draft;
+use crate::{Error, Options, Pass, Report, budget};
 
 /// Compiles an imported model to an artifact.
 pub fn compile(model: Model, output: &Path, options: &Options) -> Result<Report, Error> {
@@ -23,9 +23,7 @@ pub(crate) fn compile_with(
     options: &Options,
 ) -> Result<Report, Error> {
     let (program, loss) = optimize(model, options)?;
-    let lowered = lower(&program, options);
-    let files = if program.decoder.is_some() { files } else { &[] };
-    Ok(write(program, lowered, files, output, options)?.with_loss(&loss))
+    Ok(plan(program, files, options)?.write(files, output, options)?.with_loss(&loss))
 }
 
 /// The passes from graph to graph, and what rounding the weights has cost.
@@ -49,7 +47,7 @@ pub fn optimize(mut model: Model, options: &Options) -> Result<(Program, Loss), 
     let mut model = passes::share(&model);
     verify(&model, "share")?;
     options.report("encoding weights", 0, 1);
-    let loss = passes::encode(&mut model, &options.processor(), options.weights.rounding());
+    let loss = passes::encode(&mut model, &options.processor(), options.weights.rounding(), options.budget().is_some());
     verify(&model, "encode")?;
     let mut program = passes::state(model, &options.states, options.runs(Pass::State)).map_err(Error::Options)?;
     program.entries.iter().try_for_each(|(_, model)| verify(model, "state"))?;
@@ -63,11 +61,24 @@ pub fn optimize(mut model: Model, options: &Options) -> Result<(Program, Loss), 
     Ok((program, loss))
 }
 
+/// From graphs to the plans that an artifact holds, within the budget if there is one.
+pub(crate) fn plan(program: Program, files: &[Companion], options: &Options) -> Result<Draft, Error> {
+    let files = if program.decoder.is_some() { files } else { &[] };
+    if let Some(limit) = options.budget() {
+        return budget::fit(program, files, limit, options);
+    }
+    let lowered = lower(&program, options);
+    Ok(Draft::new(program, lowered, files))
+}
+
 /// From graphs to kernels, and the plans that call them.
 pub fn lower(program: &Program, options: &Options) -> Lowered {
     options.report("planning", 0, 1);
-    let mut lowered =
-        passes::lower(program, &settings(options), &|kernel| backends::launch(kernel, &options.processor()));
+    lower_with(program, &settings(options))
+}
+
+pub fn lower_with(program: &Program, settings: &Settings) -> Lowered {
+    let mut lowered = passes::lower(program, settings, &|kernel| backends::launch(kernel, &settings.target));
     for entry in &mut lowered.entries {
         entry.plans.iter_mut().for_each(|plan| passes::share_slots(plan, &entry.inputs));
     }
@@ -82,29 +93,7 @@ pub fn write(
     output: &Path,
     options: &Options,
 ) -> Result<Report, Error> {
-    let Lowered { entries, kernels, weights } = lowered;
-    let progress = |done: usize| options.report("compiling kernels", done as u64, kernels.len() as u64);
-    let (target, code) = backends::compile(&kernels, &options.processor(), &progress)?;
-    let manifest = Manifest {
-        compiler: concat!("onrush ", env!("CARGO_PKG_VERSION")).into(),
-        model: program.entries[0].1.info.clone(),
-        entries,
-        targets: vec![target],
-        weights: weight_table(&weights),
-        states: program.states,
-        decoder: program.decoder,
-        attachments: files.iter().map(|file| file.name.into()).collect(),
-        budget: None,
-        sparsity: vec![],
-    };
-    manifest.verify().map_err(|error| Error::Internal(format!("the plan is unsound: {error}")))?;
-
-    let attachments: Vec<&[u8]> = files.iter().map(|file| &file.bytes[..]).collect();
-    let size = onrush_artifact::write(output, &manifest, &[&code], &attachments, |id, file| {
-        options.report("writing weights", manifest.weights[id.index()].offset, manifest.weights_size());
-        weights[id.index()].write(file)
-    });
-    Ok(Report::new(&manifest, size.map_err(Error::io(output))?))
+    Draft::new(program, lowered, files).write(files, output, options)
 }
 
 /// What the passes from layout on may know and do.
@@ -116,6 +105,8 @@ pub fn settings(options: &Options) -> Settings {
         winograd: options.runs(Pass::Winograd) && !options.strict,
         strict: options.strict,
         largest_weight: None,
+        streams: options.budget().is_some(),
+        left_out: vec![],
     }
 }
 
@@ -128,14 +119,4 @@ fn rewrite(model: &mut Model, name: &str, pass: impl Fn(&Graph) -> Graph) -> Res
 fn verify(model: &Model, pass: &str) -> Result<(), Error> {
     let verdict = if cfg!(debug_assertions) { model.verify() } else { Ok(()) };
     verdict.map_err(|error| Error::Internal(format!("the graph is malformed after {pass}: {error}")))
-}
-
-fn weight_table(weights: &[Weight]) -> Vec<WeightInfo> {
-    let mut end: u64 = 0;
-    let place = |weight: &Weight| {
-        let (offset, size) = (end.next_multiple_of(WEIGHT_ALIGNMENT), (weight.len() * weight.dtype().size()) as u64);
-        end = offset + size;
-        WeightInfo { name: weight.name().into(), dtype: weight.dtype(), offset, size }
-    };
-    weights.iter().map(place).collect()
 }

@@ -1,6 +1,6 @@
 //! What a compilation made.
 
-use onrush_artifact::Manifest;
+use onrush_artifact::{Budget, Footprint, Manifest};
 use onrush_passes::Loss;
 
 /// Figures about a new artifact.
@@ -16,6 +16,31 @@ pub struct Report {
     /// What rounding has done to the weights, if any were rounded.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rounding: Option<Rounding>,
+    /// What keeping to a memory budget has taken, if there is one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub offload: Option<Offload>,
+}
+
+#[derive(Clone, Debug, serde::Serialize)]
+#[non_exhaustive]
+pub struct Offload {
+    pub budget_bytes: u64,
+    /// The weights that stay in the file at that budget, with two threads.
+    pub streamed_bytes: u64,
+    /// The entries that do not fit, and that the runtime refuses.
+    pub left_out: Vec<String>,
+}
+
+impl Offload {
+    fn new(manifest: &Manifest, budget: &Budget) -> Self {
+        let allotment = Footprint::new(manifest, budget).allot(manifest, budget.bytes, 2);
+        let streamed = budget.keep.iter().filter(|weight| !allotment.is_resident[weight.index()]);
+        Self {
+            budget_bytes: budget.bytes,
+            streamed_bytes: streamed.map(|weight| manifest.weights[weight.index()].size).sum(),
+            left_out: budget.left_out.iter().map(|(name, _)| name.clone()).collect(),
+        }
+    }
 }
 
 /// An error is the norm of the change in some weights, over the norm that they had.
@@ -33,7 +58,8 @@ pub struct Rounding {
 impl Report {
     pub(crate) fn new(manifest: &Manifest, bytes: u64) -> Self {
         let kernels = manifest.targets.iter().map(|target| target.kernels.len()).sum();
-        Self { bytes, weight_bytes: manifest.weights_size(), kernels, rounding: None }
+        let offload = manifest.budget.as_ref().map(|budget| Offload::new(manifest, budget));
+        Self { bytes, offload, weight_bytes: manifest.weights_size(), kernels, rounding: None }
     }
 
     pub(crate) fn with_loss(self, loss: &Loss) -> Self {

@@ -7,10 +7,17 @@ use onrush_artifact::MAIN_ENTRY;
 use onrush_backends::{self as backends, Form};
 use onrush_ir::Model;
 
+use crate::companions::Companion;
 use crate::{Error, Options, Stage, pipeline};
 
-pub(crate) fn emit(model: Model, stage: Stage, folder: &Path, options: &Options) -> Result<(), Error> {
-    let files = files(model, stage, options)?;
+pub(crate) fn emit(
+    model: Model,
+    companions: &[Companion],
+    stage: Stage,
+    folder: &Path,
+    options: &Options,
+) -> Result<(), Error> {
+    let files = files(model, companions, stage, options)?;
     fs::create_dir_all(folder).map_err(Error::io(folder))?;
     files.into_iter().try_for_each(|(name, text)| {
         let path = folder.join(name);
@@ -23,27 +30,33 @@ fn prefix(entry: &str) -> String {
 }
 
 /// The name and the text of each file.
-fn files(model: Model, stage: Stage, options: &Options) -> Result<Vec<(String, String)>, Error> {
+fn files(
+    model: Model,
+    companions: &[Companion],
+    stage: Stage,
+    options: &Options,
+) -> Result<Vec<(String, String)>, Error> {
     let imported = (stage == Stage::Graph).then(|| format!("{model:#}"));
     let (program, _) = pipeline::optimize(model, options)?;
+    let draft = pipeline::plan(program, companions, options)?;
     if let Some(imported) = imported {
-        let entries = program
+        let entries = draft
+            .program
             .entries
             .iter()
             .map(|(name, model)| (format!("{}optimized.txt", prefix(name)), format!("{model:#}")));
         return Ok([("imported.txt".into(), imported)].into_iter().chain(entries).collect());
     }
 
-    let lowered = pipeline::lower(&program, options);
-    let names = lowered.kernels.iter().enumerate().map(|(position, kernel)| backends::name(position, kernel));
+    let names = draft.kernels.iter().enumerate().map(|(position, kernel)| backends::name(position, kernel));
     let (form, extension) = match stage {
         Stage::Graph | Stage::Kernels => {
             let kernels: Vec<String> =
-                names.zip(&lowered.kernels).map(|(name, kernel)| format!("{name}{kernel}")).collect();
+                names.zip(&draft.kernels).map(|(name, kernel)| format!("{name}{kernel}")).collect();
             return Ok(vec![("kernels.txt".into(), kernels.join("\n"))]);
         }
         Stage::Plan => {
-            let plans = lowered.entries.iter().flat_map(|entry| {
+            let plans = draft.manifest.entries.iter().flat_map(|entry| {
                 let name = |position| format!("{}plan_{position}.txt", prefix(&entry.name));
                 entry.plans.iter().enumerate().map(move |(position, plan)| (name(position), plan.to_string()))
             });
@@ -59,6 +72,6 @@ fn files(model: Model, stage: Stage, options: &Options) -> Result<Vec<(String, S
     };
     Ok(names
         .map(|name| format!("{name}.{extension}"))
-        .zip(backends::print(&lowered.kernels, &options.processor(), form)?)
+        .zip(backends::print(&draft.kernels, &options.processor(), form)?)
         .collect())
 }

@@ -9,6 +9,7 @@ mod fusion;
 mod layout;
 mod lower;
 mod memory;
+mod offload;
 mod quantize;
 mod share;
 mod simplify;
@@ -23,6 +24,7 @@ pub use fold::fold;
 pub use layout::layout;
 pub use lower::{Lowered, lower};
 pub use memory::share_slots;
+pub use offload::{bound_prefill, stream};
 use onrush_ir::Target;
 pub use quantize::quantize;
 pub use share::share;
@@ -44,4 +46,8 @@ pub struct Settings {
     pub strict: bool,
     /// The most bytes of weights that one dispatch of a product should read.
     pub largest_weight: Option<u64>,
+    /// Whether tables are read by row and experts one by one. The plans must then go through [`stream`].
+    pub streams: bool,
+    /// The entries that get ports and no plans.
+    pub left_out: Vec<&'static str>,
 }

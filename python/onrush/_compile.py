@@ -25,15 +25,19 @@ def compile(
     disable: str | Iterable[str] = (),
     strict: bool = False,
     tf32: bool = False,
+    memory_budget: int | str | None = None,
     emit: str | None = None,
 ) -> Path:
     """Compile an ONNX model to an artifact, and return the artifact's path.
 
     The keywords are the flags of `onrush compile`. `dim` pins or bounds dynamic dims by name, as in
     `{"batch": 1, "sequence": (1, 512)}`. `state` maps inputs to the outputs that a step carries into them.
+    `memory_budget` is a number of bytes, or text such as `"64MiB"`.
     With `emit`, `output` is a folder that receives that stage as text.
     """
     options = native_options(target, dim or {}, weights, state or {}, disable, strict, tf32)
+    if memory_budget is not None:
+        options = options.with_memory_budget(str(memory_budget))
     if emit is None:
         path = Path(model).with_suffix(".rush") if output is None else Path(output)
         _native.compile(Path(model), path, options)

@@ -31,6 +31,7 @@ class Options:
         strict: bool,
         tf32: bool,
     ) -> None: ...
+    def with_memory_budget(self, size: str) -> Options: ...
 
 @final
 class Memory:

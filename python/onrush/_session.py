@@ -50,16 +50,20 @@ class InferenceSession:
         disable: str | Iterable[str] = (),
         strict: bool = False,
         tf32: bool = False,
+        memory_budget: int | str | None = None,
         disabled_optimizers: Iterable[str] | None = None,
         enable_fallback: bool = True,
     ) -> None:
         """Load an artifact, or compile an ONNX model into the cache and load the result.
 
-        The keywords from `dim` to `tf32` are those of `onrush.compile`, and apply to ONNX models only.
+        The keywords from `dim` to `tf32` are those of `onrush.compile`, and apply to ONNX models only. An ONNX model
+        is compiled for `memory_budget`; an artifact takes one that is at least its own, and keeps more weights resident.
         """
         self._options = sess_options or SessionOptions()
         dims = {**self._options._dims, **(dim or {})}
         options = native_options("host", dims, weights, state or {}, disable, strict, tf32)
+        if memory_budget is not None:
+            options = options.with_memory_budget(str(memory_budget))
         threads = max(self._options.intra_op_num_threads, 0)
         if isinstance(path_or_bytes, bytes | bytearray | memoryview):
             self._load_on = partial(_native.load_bytes, bytes(path_or_bytes), options, threads=threads)

@@ -32,6 +32,14 @@ impl Options {
         options.tf32 = tf32;
         Ok(Self(options))
     }
+
+    /// The budget to compile for, or to load an artifact with.
+    fn with_memory_budget(&self, size: &str) -> PyResult<Self> {
+        let refuse = |problem| InvalidArgument::new_err(format!("memory_budget is {size:?}: {problem}"));
+        let (mut options, onrush::Size(bytes)) = (self.0.clone(), size.parse().map_err(refuse)?);
+        (options.memory_budget, options.load.memory_budget) = (Some(bytes), Some(bytes));
+        Ok(Self(options))
+    }
 }
 
 impl Options {

@@ -4,7 +4,8 @@ use std::path::PathBuf;
 use std::time::Instant;
 
 use clap::Args;
-use onrush::{Report, Rounding, Stage};
+use onrush::{Offload, Options, Report, Rounding, Stage};
+use onrush_artifact::Size;
 use onrush_run::{Result, print, print_json};
 
 use super::flags::{CompilerArgs, DimArgs, one_of};
@@ -21,6 +22,9 @@ pub struct Compile {
     #[arg(long, value_name = "STAGE", requires = "output", conflicts_with = "json")]
     #[arg(value_parser = one_of::<Stage>(Stage::NAMES))]
     emit: Option<Stage>,
+    /// Keep onrush-run and onrush-generate within this much memory, such as 64MiB, by streaming the weights
+    #[arg(long, value_name = "SIZE", help_heading = "Compiler options")]
+    memory_budget: Option<Size>,
     /// Print the report as JSON
     #[arg(long)]
     json: bool,
@@ -41,20 +45,35 @@ struct Outcome {
 
 impl Compile {
     pub fn execute(self) -> Result {
-        let Self { model, output, emit, json, dims, compiler } = self;
+        let Self { model, output, emit, memory_budget, json, dims, compiler } = self;
         let output = output.unwrap_or_else(|| model.with_extension("rush"));
+        let budgeted = |options: &Options| {
+            let mut options = options.clone();
+            options.memory_budget = memory_budget.map(|size| size.0);
+            options
+        };
         if let Some(stage) = emit {
-            return compiler.apply(&dims.dim, |options| onrush::emit(&model, stage, &output, options));
+            return compiler.apply(&dims.dim, |options| onrush::emit(&model, stage, &output, &budgeted(options)));
         }
         let start = Instant::now();
-        let (report, target) = compiler
-            .apply(&dims.dim, |options| Ok((onrush::compile(&model, &output, options)?, options.target.name())))?;
+        let (report, target) = compiler.apply(&dims.dim, |options| {
+            Ok((onrush::compile(&model, &output, &budgeted(options))?, options.target.name()))
+        })?;
         let (output, seconds) = (output.display().to_string(), start.elapsed().as_secs_f64());
         if json {
             return print_json(&Outcome { output, target, report, seconds });
         }
         let (size, kernels) = (bytes(report.bytes), count(report.kernels, "kernel"));
         print(format_args!("{output}: {size}, {kernels} for {target}, compiled in {seconds:.1} s"))?;
+        if let Some(Offload { budget_bytes, streamed_bytes, left_out, .. }) = &report.offload {
+            let (budget, streamed) = (Size(*budget_bytes), bytes(*streamed_bytes));
+            print(format_args!(
+                "within {budget}, with {streamed} of weights streamed; `onrush inspect` shows where the room goes"
+            ))?;
+            left_out
+                .iter()
+                .try_for_each(|entry| print(format_args!("the entry '{entry}' does not fit, and is left out")))?;
+        }
         report.rounding.map_or(Ok(()), |Rounding { tensors, error, worst_tensor, worst_error, .. }| {
             let (tensors, error, worst) = (count(tensors, "tensor"), 100.0 * error, 100.0 * worst_error);
             print(format_args!(

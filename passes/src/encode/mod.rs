@@ -19,13 +19,18 @@ use onrush_ir::kernel::Tile;
 use onrush_ir::{DType, Dim, Graph, Model, Op, Target, Value, Weight};
 pub use round::{Loss, Rounding};
 
+use crate::offload::is_read_by_row;
+
 /// Smaller weights are not worth narrowing, and are often the ones that results are most sensitive to.
 const LEAST_ELEMENTS: usize = 4096;
 
 /// Encodes the weights of every variant alike, and tells what the rounding has cost.
-pub fn encode(model: &mut Model, target: &Target, rounding: Option<Rounding>) -> Loss {
-    let mut encoder =
-        Encoder { target, rounding, packed: packed_matrices(model), done: HashMap::new(), loss: Loss::default() };
+///
+/// If weights are streamed, a table keeps its rows together even if it is tied, since a row of a packed matrix is spread
+/// over a whole panel.
+pub fn encode(model: &mut Model, target: &Target, rounding: Option<Rounding>, streams: bool) -> Loss {
+    let packed = packed_matrices(model);
+    let mut encoder = Encoder { target, rounding, streams, packed, done: HashMap::new(), loss: Loss::default() };
     for variant in &mut model.variants {
         variant.graph = variant.graph.rewrite_nested(&mut |graph| encoder.rewrite(graph));
     }
@@ -54,6 +59,7 @@ fn packed_matrices(model: &Model) -> HashMap<Weight, DType> {
 struct Encoder<'a> {
     target: &'a Target,
     rounding: Option<Rounding>,
+    streams: bool,
     packed: HashMap<Weight, DType>,
     done: HashMap<Weight, Weight>,
     loss: Loss,
@@ -96,10 +102,14 @@ impl Encoder<'_> {
         // Only a table that is picked from by whole rows is known to hold embeddings, which bear rounding.
         let picks_rows = node.operands.len() == 2 && node.ty.shape.last() == old.shape(node.operands[0]).last();
         let matrix = if tile.is_some() || picks_rows { self.encoded(&matrix) } else { matrix };
-        if tile.is_none() && matrix.encoding().is_none() {
+        let by_row = self.streams && is_read_by_row(old, value);
+        if (tile.is_none() || by_row) && matrix.encoding().is_none() {
             return None;
         }
         let mut operands: Vec<Value> = node.operands.iter().map(|operand| new[operand.index()]).collect();
+        if by_row {
+            return Some(table::pick_rows(graph, &matrix, &node.op, operands[1]));
+        }
         Some(table::pick(graph, &matrix, tile, &mut |graph, table| {
             operands[0] = table;
             graph.add(node.op.clone(), &operands, onrush_ir::Type::new(graph.dtype(table), &node.ty.shape[..]))

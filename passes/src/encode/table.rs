@@ -4,7 +4,7 @@
 
 use onrush_ir::dim::dims;
 use onrush_ir::kernel::{Dot, Tile};
-use onrush_ir::{Binary, DType, Encoding, Graph, Scalar, Tensor, Value, Weight};
+use onrush_ir::{Binary, DType, Dim, Encoding, Graph, Op, Scalar, Tensor, Type, Value, Weight};
 
 /// Packing with this tile only transposes.
 const ONE_COLUMN: Tile = Tile { rows: 1, columns: 1, lanes: 1, dot: Dot::Single };
@@ -16,10 +16,45 @@ pub(super) fn pick(
     tile: Option<Tile>,
     gather: &mut dyn FnMut(&mut Graph, Value) -> Value,
 ) -> Value {
-    let (tile, shape) = (tile.unwrap_or(ONE_COLUMN), [matrix.shape()[1] as i64, matrix.shape()[0] as i64]);
-    let mut part = |graph: &mut Graph, packed: Weight, repeats: usize| {
-        let table = unpacked(graph, packed, shape, repeats as i64);
+    let shape = [matrix.shape()[1] as i64, matrix.shape()[0] as i64];
+    widen(graph, matrix, tile.unwrap_or(ONE_COLUMN), &mut |graph, part| {
+        let table = match part {
+            Part::Stored { packed, repeats } => unpacked(graph, packed, shape, repeats),
+            Part::Lifts => lifts(graph, &dims(&shape)),
+        };
         gather(graph, table)
+    })
+}
+
+/// The same for a gather of whole rows, at `index`. It gathers rows of each part as that is stored.
+pub(super) fn pick_rows(graph: &mut Graph, matrix: &Weight, gather: &Op, index: Value) -> Value {
+    let (shape, last) = (graph.shape(index).to_vec(), graph.rank(index) - 1);
+    let with = |sizes: &[i64]| [&shape[..last], &dims(sizes)].concat();
+    widen(graph, matrix, ONE_COLUMN, &mut |graph, part| {
+        let Part::Stored { packed, repeats } = part else { return lifts(graph, &shape) };
+        let (rows, width) = (matrix.shape()[1], (packed.len() / matrix.shape()[1]) as i64);
+        let (table, index) = (graph.constant(packed.reshape(&[rows, width as usize])), graph.narrow(index, last, 0, 1));
+        let index = graph.broadcast(index, &with(&[width]));
+        let picked = graph.add(gather.clone(), &[table, index], Type::new(packed.dtype(), with(&[width])));
+        let single = graph.reshape(picked, &with(&[width, 1]));
+        let repeated = graph.broadcast(single, &with(&[width, repeats]));
+        let padded = graph.reshape(repeated, &with(&[width * repeats]));
+        graph.narrow(padded, last, 0, &shape[last])
+    })
+}
+
+/// What a table's elements are made from.
+enum Part {
+    /// Each element serves so many of a row.
+    Stored { packed: Weight, repeats: i64 },
+    /// What lifts the wanted half of a byte to its top.
+    Lifts,
+}
+
+/// The picked elements, given how to pick from each part.
+fn widen(graph: &mut Graph, matrix: &Weight, tile: Tile, pick: &mut dyn FnMut(&mut Graph, Part) -> Value) -> Value {
+    let mut part = |graph: &mut Graph, packed: Weight, repeats: usize| {
+        pick(graph, Part::Stored { packed, repeats: repeats as i64 })
     };
     let quantized = match matrix.encoding() {
         None => return part(graph, tile.pack_matrix(matrix), 1),
@@ -38,16 +73,21 @@ pub(super) fn pick(
     let (scales, zeros) = (widened(graph, quantized.scales), quantized.zeros.map(|zeros| widened(graph, zeros)));
     if quantized.bits == 4 {
         // The wanted half of the byte goes to the top, and comes down again with its sign.
-        let lifts = graph.constant(Weight::new("", Tensor::new(DType::I8, &[2], vec![16, 1])));
-        let lifts = graph.broadcast(lifts, &dims(&[shape[0], shape[1] / 2, 2]));
-        let lifts = graph.reshape(lifts, &dims(&shape));
-        let (lifts, four) = (gather(graph, lifts), graph.constant(Scalar::int(DType::I8, 4)));
+        let (lifts, four) = (pick(graph, Part::Lifts), graph.constant(Scalar::int(DType::I8, 4)));
         let lifted = graph.binary(Binary::Mul, codes, lifts);
         codes = graph.binary(Binary::ShiftRight, lifted, four);
     }
     let codes = graph.cast(codes, DType::F32);
     let centred = zeros.map_or(codes, |zeros| graph.binary(Binary::Sub, codes, zeros));
     graph.binary(Binary::Mul, centred, scales)
+}
+
+/// 16 and 1 in turns along the last axis.
+fn lifts(graph: &mut Graph, shape: &[Dim]) -> Value {
+    let (width, rows) = shape.split_last().expect("a row has an axis");
+    let pair = graph.constant(Weight::new("", Tensor::new(DType::I8, &[2], vec![16, 1])));
+    let pairs = graph.broadcast(pair, &[rows, &[width.floor_div(2), Dim::new(2)]].concat());
+    graph.reshape(pairs, shape)
 }
 
 /// A packed matrix, transposed, with each element repeated along the rows of the result.

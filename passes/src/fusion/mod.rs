@@ -24,6 +24,7 @@ pub(crate) use reads::{
 use crate::Settings;
 use crate::estimate::Estimator;
 use crate::layout::{Orders, long_axes};
+use crate::offload::is_read_by_row;
 
 /// These bound the size of a kernel and the depth of its expressions, so that compile time is linear in the graph.
 const MOST_NODES: usize = 256;
@@ -68,6 +69,7 @@ impl Fusion {
         }
         for (value, node) in graph.nodes() {
             stored[value.index()] |= matches!(node.op, Op::Arrange { .. });
+            stored[value.index()] |= settings.streams && is_read_by_row(graph, value);
             // The host measures a dim without a kernel.
             let measures_dim =
                 matches!(node.op, Op::Measure(_)) && matches!(graph[node.operands[0]].op, Op::DimValue(_));

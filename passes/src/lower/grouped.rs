@@ -5,14 +5,15 @@ use onrush_ir::kernel::{Family, Group, Product, Rhs, Tile};
 use onrush_ir::{Binary, Dim, Encoding, Op, Quantized, Symbol, Value, Weight};
 
 use super::body::Body;
+use super::pieces::Piece;
 use super::product::stored;
 use super::region::Region;
 use crate::fusion::Position;
 
 impl Region<'_, '_, '_> {
     /// Stores `value`, which ends the epilogue of `anchor`. With `only`, just the rows of that group are stored, and the
-    /// kernel's weights hold no other group's matrix.
-    pub fn grouped(&mut self, value: Value, anchor: Value, only: Option<usize>) {
+    /// kernel's weights hold just that piece of its matrix.
+    pub fn grouped(&mut self, value: Value, anchor: Value, only: Option<(usize, &Piece)>) {
         let (graph, shape) = (self.graph, self.graph.shape(anchor));
         let (&[lhs, order, starts, counts, visited], matrices) =
             graph[anchor].operands.split_first_chunk::<{ Op::FIRST_MATRIX }>().expect("the graph is verified");
@@ -25,25 +26,26 @@ impl Region<'_, '_, '_> {
             None => {
                 let batch = body.indices(graph.shape(visited));
                 let matrix = entry(&mut body, visited, Dim::from(&batch[0]));
-                (batch, body.look_up(matrix, &graph.shape(counts)[0]), matrix, &matrices[..])
+                (batch, body.look_up(matrix, &graph.shape(counts)[0]), matrix, matrices)
             }
-            Some(group) => {
+            Some((group, piece)) => {
                 let matrix = body.exprs.position(&Dim::new((group == matrices.len()).into()));
-                (vec![], Dim::new(group as i64), matrix, &matrices[group % matrices.len()..][..1])
+                (vec![], Dim::new(group as i64), matrix, vec![&piece.weight])
             }
         };
-        let [row, column, depth] =
-            [&shape[0], &shape[1], &graph.shape(lhs)[1]].map(|size| body.exprs.fresh_index(size));
+        let piece = only.map(|(_, piece)| piece);
+        let [row, column, depth] = [&shape[0], &Piece::size(piece, 1, &shape[1]), &graph.shape(lhs)[1]]
+            .map(|size| body.exprs.fresh_index(size));
         let terms = [entry(&mut body, starts, group.clone()), body.exprs.position(&Dim::from(&row))];
         let rank = body.exprs.apply(Binary::Add, &terms);
         let rank = body.look_up(rank, &shape[0]);
         let listed = entry(&mut body, order, rank);
         let listed = body.look_up(listed, &shape[0]);
-        let at = |index: &Symbol| Position::default().moved(vec![listed.clone(), index.into()]);
+        let at = |index: Dim| Position::default().moved(vec![listed.clone(), index]);
 
         let group = Some(Group { matrix, matrices: matrices.len(), rows: entry(&mut body, counts, group) });
-        let (lhs, index) = (body.element(lhs, &at(&depth)), at(&column).index);
-        let rhs = packed(&mut body, tile, matrices, batch.first().map_or(&Dim::ONE, Symbol::extent));
+        let (lhs, index) = (body.element(lhs, &at(Dim::from(&depth))), at(body.in_whole(piece, 1, &column)).index);
+        let rhs = packed(&mut body, tile, &matrices, batch.first().map_or(&Dim::ONE, Symbol::extent));
         let product = Product { batch, rows: vec![row], column, depth: vec![depth], lhs, rhs, tile, group };
         body.finish_anchor(value, index, Family::Product(product));
     }

@@ -6,6 +6,7 @@
 //! | `control` | branches and loops |
 //! | `body` | builds one kernel's expressions, with all that is fused into it |
 //! | `loops`, `product`, `grouped`, `winograd`, `attention` | the kernel for each kind of op |
+//! | `on_demand` | reads tables by row and experts by expert, when weights are streamed |
 //! | `pieces` | cuts weights that are too large to stream |
 //! | `spill` | writes and reads states that lie in a file |
 //! | `plan` | the tables of the plan |
@@ -15,6 +16,7 @@ mod body;
 mod control;
 mod grouped;
 mod loops;
+mod on_demand;
 mod pieces;
 mod plan;
 mod product;
@@ -34,6 +36,7 @@ use region::{Region, Storage};
 use crate::{Program, Settings};
 
 /// A program as plans, with the kernels and the weights that they refer to by position.
+#[derive(Clone)]
 pub struct Lowered {
     /// In the order of the program's.
     pub entries: Vec<Entry>,
@@ -59,7 +62,8 @@ pub fn lower(program: &Program, settings: &Settings, schedule: &dyn Fn(&Kernel) 
 }
 
 fn lower_entry(name: &str, model: &Model, states: &[State], shared: &mut Shared) -> Entry {
-    let plans = model.variants.iter().map(|variant| lower_variant(model, variant, states, shared)).collect();
+    let variants = if shared.settings.left_out.contains(&name) { &[] } else { &model.variants[..] };
+    let plans = variants.iter().map(|variant| lower_variant(model, variant, states, shared)).collect();
     let inputs = model.inputs.iter().map(|input| {
         let default = input.default.as_ref().map(|weight| DefaultValue {
             weight: shared.weight(weight),

@@ -84,6 +84,12 @@ impl<'a, 'b> PlanBuilder<'a, 'b> {
     pub fn variable(&mut self, symbol: &Symbol) -> VariableId {
         let SymbolKind::Variable(id) = symbol.kind else { unreachable!("{} is not a variable", symbol.name) };
         self.plan.variables = self.plan.variables.max(id + 1);
+        if self.shared.settings.streams {
+            // Every variable starts as 0.
+            self.plan.variable_ranges.resize(self.plan.variables as usize, (0, 0));
+            let (min, max) = &mut self.plan.variable_ranges[id as usize];
+            (*min, *max) = (symbol.min.min(*min), symbol.max.max(*max));
+        }
         VariableId(id)
     }
 

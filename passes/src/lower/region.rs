@@ -9,6 +9,7 @@ use onrush_ir::{Dim, Graph, Op, SymbolKind, Type, Value};
 use super::plan::PlanBuilder;
 use crate::fusion::{self, Fusion};
 use crate::layout::{Orders, long_axes};
+use crate::offload::is_read_by_row;
 
 /// Where the elements of a value are.
 #[derive(Clone, Debug, PartialEq)]
@@ -55,7 +56,7 @@ pub(super) struct Region<'r, 'a, 'b> {
     pub results: HashMap<Value, Vec<BufferId>>,
     /// The buffers that outputs should be computed in.
     pub destinations: HashMap<Value, BufferId>,
-    /// Values that something other than a kernel reads, which need a whole buffer.
+    /// Values that something other than a kernel reads or writes, which need a whole buffer.
     escaping: HashSet<Value>,
 }
 
@@ -65,10 +66,11 @@ impl<'r, 'a, 'b> Region<'r, 'a, 'b> {
         let mut orders = Orders::new(settings.layout);
         let fusion = Fusion::new(graph, orders.update(graph), settings);
         let effects = graph.nodes().filter(|(_, node)| node.op.has_effect());
+        let by_row = graph.nodes().map(|(value, _)| value).filter(|&it| settings.streams && is_read_by_row(graph, it));
         let operands =
             effects.flat_map(|(effect, node)| (0..node.operands.len()).map(move |position| (effect, position)));
         let handed = operands.filter_map(|(effect, position)| fusion::handed_over(graph, &orders, effect, position));
-        let escaping = handed.chain(graph.outputs.iter().copied()).collect();
+        let escaping = handed.chain(graph.outputs.iter().copied()).chain(by_row).collect();
         Region {
             plan,
             graph,
@@ -130,8 +132,11 @@ impl<'r, 'a, 'b> Region<'r, 'a, 'b> {
     fn compute(&mut self, value: Value) {
         let node = &self.graph[value];
         let anchor = self.fusion.epilogue(value).map_or(value, |epilogue| epilogue.anchor);
+        let streams = self.plan.shared.settings.streams;
         match &self.graph[anchor].op {
             Op::Contract => self.contract(value, anchor),
+            Op::Gather { .. } if streams && is_read_by_row(self.graph, value) => self.rows(value),
+            Op::Grouped if streams => self.groups(value, anchor),
             Op::Grouped => self.grouped(value, anchor, None),
             Op::Conv { groups, axes } if !fusion::is_expression(self.graph, anchor) => {
                 match self.winograd_patch(anchor, *groups, axes) {

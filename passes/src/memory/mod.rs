@@ -31,9 +31,18 @@ pub fn share_slots(plan: &mut Plan, inputs: &[Port]) {
         lives.map(|(buffer, life)| (buffer, life.expect("buffers are allocated"))).collect();
     lives.sort_by_cached_key(|(_, life)| Reverse(dims.get(plan, life.bytes)));
 
+    let slots = first_fit(lives.iter().map(|(_, life)| life.steps.clone()));
+    for ((buffer, _), &slot) in lives.iter().zip(&slots) {
+        plan.buffers[*buffer].place = Place::Slot(SlotId(slot as u32));
+    }
+    plan.slots = slots.iter().max().map_or(0, |last| *last as u32 + 1);
+}
+
+/// For each life in turn, the first slot that is free for all of it.
+pub(crate) fn first_fit(lives: impl Iterator<Item = RangeInclusive<usize>>) -> Vec<usize> {
     // For each slot, the end of each life in it by its start.
     let mut slots: Vec<BTreeMap<usize, usize>> = vec![];
-    for (buffer, Life { steps, .. }) in lives {
+    let place = |steps: RangeInclusive<usize>| {
         let is_free = |slot: &BTreeMap<usize, usize>| {
             slot.range(..=steps.end()).next_back().is_none_or(|(_, end)| end < steps.start())
         };
@@ -42,9 +51,9 @@ pub fn share_slots(plan: &mut Plan, inputs: &[Port]) {
             slots.push(BTreeMap::new());
         }
         slots[slot].insert(*steps.start(), *steps.end());
-        plan.buffers[buffer].place = Place::Slot(SlotId(slot as u32));
-    }
-    plan.slots = slots.len() as u32;
+        slot
+    };
+    lives.map(place).collect()
 }
 
 #[derive(Clone)]

@@ -10,5 +10,5 @@ mod summary;
 mod terminal;
 
 pub use inputs::{InputArgs, NamedTensors, views};
-pub use run::{DeviceArgs, ExecutionArgs, RunArgs};
+pub use run::{DeviceArgs, ExecutionArgs, RunArgs, peak_memory};
 pub use terminal::{Failure, Result, exit_status, print, print_json, printable};

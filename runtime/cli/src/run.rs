@@ -4,7 +4,7 @@ use std::io::BufWriter;
 use std::path::{Path, PathBuf};
 
 use clap::Args;
-use onrush_artifact::AtomicFile;
+use onrush_artifact::{AtomicFile, Size};
 use onrush_runtime::{Device, LoadOptions, Model, Session, Tensor, Threads};
 
 use crate::arrays::npz;
@@ -38,6 +38,9 @@ pub struct ExecutionArgs {
     /// How many threads to use [default: one for each core]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=Threads::MAX as i64))]
     threads: Option<u16>,
+    /// Keep more weights in memory than the artifact's own budget allows; an ONNX model is compiled for this budget
+    #[arg(long, value_name = "SIZE")]
+    memory_budget: Option<Size>,
     #[command(flatten)]
     device: DeviceArgs,
 }
@@ -59,7 +62,9 @@ impl DeviceArgs {
 
 impl ExecutionArgs {
     pub fn load_options(&self) -> LoadOptions {
-        self.device.load_options()
+        let mut options = self.device.load_options();
+        options.memory_budget = self.memory_budget.map(|size| size.0);
+        options
     }
 
     pub fn session(&self, model: &Model) -> Session {
@@ -93,7 +98,7 @@ impl RunArgs {
         }
         let summaries = named.iter().map(|&(name, tensor)| Summary::of(name, tensor.view()));
         if self.json {
-            print_json(&Report { outputs: summaries.collect() })
+            print_json(&Report { outputs: summaries.collect(), peak_memory_bytes: peak_memory(&model) })
         } else if self.output.is_none() {
             print(summaries.map(|summary| summary.to_string()).collect::<String>())
         } else {
@@ -105,6 +110,16 @@ impl RunArgs {
 #[derive(serde::Serialize)]
 struct Report<'a> {
     outputs: Vec<Summary<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    peak_memory_bytes: Option<u64>,
+}
+
+/// The largest resident set that this process has had, as the system reports it, if the model has a budget.
+pub fn peak_memory(model: &Model) -> Option<u64> {
+    model.artifact().manifest().budget.as_ref()?;
+    let status = std::fs::read_to_string("/proc/self/status").ok()?;
+    let kibibytes = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.trim().strip_suffix(" kB"))?;
+    Some(kibibytes.parse::<u64>().ok()? << 10)
 }
 
 struct Output<'a> {

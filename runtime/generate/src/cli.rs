@@ -5,7 +5,7 @@ use std::path::Path;
 use std::time::Instant;
 
 use clap::Args;
-use onrush_run::{ExecutionArgs, Failure, Result, print_json, printable};
+use onrush_run::{ExecutionArgs, Failure, Result, peak_memory, print_json, printable};
 use onrush_runtime::{LoadOptions, Model};
 
 use crate::{Error, Finish, Generator, Options};
@@ -50,6 +50,8 @@ struct Report {
     prefill_tokens_per_s: f64,
     /// From the first new token to the last. It is 0 if there is only one.
     decode_tokens_per_s: f64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    peak_memory_bytes: Option<u64>,
 }
 
 impl GenerateArgs {
@@ -86,7 +88,7 @@ impl GenerateArgs {
 
         report.finish = generation.finish().map(|finish| finish.to_string()).unwrap_or_default();
         if self.json {
-            return print_json(&report);
+            return print_json(&Report { peak_memory_bytes: peak_memory(&model), ..report });
         }
         show("\n")?;
         if generation.finish() == Some(Finish::Context) {

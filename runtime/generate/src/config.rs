@@ -45,7 +45,7 @@ impl Config {
             ))
         };
         let unusable = |cause| Error::in_file(TOKENIZER, cause);
-        let mut tokenizer = Tokenizer::from_bytes(file(TOKENIZER)?.ok_or_else(missing)?).map_err(unusable)?;
+        let mut tokenizer = crate::tokenizer::parse(&file(TOKENIZER)?.ok_or_else(missing)?).map_err(unusable)?;
         // These are left over from training, and would change a prompt silently.
         tokenizer.with_padding(None).with_truncation(None).map_err(unusable)?;
 

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use onrush_artifact::GENERATE_ENTRY;
 use onrush_runtime::{DType, Port, Session, Tensor};
 
 use crate::sample::Sampler;
@@ -81,7 +82,9 @@ impl Generation {
     fn make(&mut self) -> Result<Token, Error> {
         let (model, decoder, config) =
             (self.session.model().clone(), self.generator.decoder(), self.generator.config());
-        let port = |input: u32| &model.inputs()[input as usize];
+        // Under a memory budget, this entry may take fewer tokens at once than the model does.
+        let entry = model.artifact().manifest().entries.iter().find(|entry| entry.name == GENERATE_ENTRY);
+        let port = |input: u32| &entry.map_or(model.inputs(), |entry| &entry.inputs)[input as usize];
         let most = port(decoder.tokens).shape.last().map_or(1, |extent| extent.max as usize).clamp(1, PREFILL_CHUNK);
         let mut outputs = Vec::new();
         for chunk in self.pending.chunks(most) {

@@ -24,6 +24,7 @@ mod generator;
 mod options;
 mod sample;
 mod text;
+mod tokenizer;
 
 #[doc(hidden)]
 pub use config::FILES;
@@ -31,3 +32,5 @@ pub use error::Error;
 pub use generation::{Finish, Generation, Token};
 pub use generator::Generator;
 pub use options::Options;
+#[doc(hidden)]
+pub use tokenizer::TokenizerMemory;

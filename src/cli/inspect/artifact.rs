@@ -5,6 +5,7 @@ use std::fmt;
 use onrush_artifact::{Artifact, Extent, MAIN_ENTRY, Manifest, Plan, Port, Step};
 use serde::Serialize;
 
+use super::budget::BudgetDescription;
 use super::{PortDescription, write_ports};
 use crate::cli::format::{bytes, count, table};
 
@@ -20,6 +21,8 @@ pub struct Description<'a> {
     outputs: Vec<PortDescription>,
     states: Vec<State<'a>>,
     attachments: &'a [String],
+    #[serde(skip_serializing_if = "Option::is_none")]
+    budget: Option<BudgetDescription<'a>>,
     plans: Vec<PlanDescription<'a>>,
 }
 
@@ -82,6 +85,7 @@ impl<'a> Description<'a> {
             outputs: main().flat_map(|entry| &entry.outputs).map(describe).collect(),
             states: states.collect(),
             attachments: &manifest.attachments,
+            budget: manifest.budget.as_ref().map(|budget| BudgetDescription::of(manifest, budget)),
             plans: main().flat_map(|entry| &entry.plans).map(|plan| PlanDescription::of(plan, manifest)).collect(),
         }
     }
@@ -151,6 +155,7 @@ impl fmt::Display for Description<'_> {
         if !self.attachments.is_empty() {
             writeln!(f, "\nattached: {}", self.attachments.join(", "))?;
         }
+        self.budget.iter().try_for_each(|budget| write!(f, "{budget}"))?;
 
         let Some((first, others)) = self.plans.split_first() else { return Ok(()) };
         writeln!(f, "\n{}, with the nodes that each computes", count(first.dispatches.len(), "dispatch"))?;

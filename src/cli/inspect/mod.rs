@@ -1,6 +1,7 @@
 //! `onrush inspect`.
 
 mod artifact;
+mod budget;
 mod model;
 
 use std::fmt;

@@ -1,5 +1,7 @@
 //! Spends what a budget leaves over. That is settled when the model is loaded, so one plan serves every larger budget.
 
+use std::collections::BTreeSet;
+
 use super::{Breakdown, Footprint};
 use crate::{Manifest, Step, WeightId};
 
@@ -16,12 +18,22 @@ pub struct Allotment {
     pub entries: Vec<Breakdown>,
 }
 
-impl Footprint {
-    /// What the entries need to run on all the threads that come before weights.
-    pub fn comfortable(&self) -> u64 {
-        self.running().saturating_add(self.thread().saturating_mul(FIRST_THREADS - 1)).max(self.peak())
+impl Manifest {
+    /// The weights that some step loads whole.
+    pub fn loaded_weights(&self) -> BTreeSet<WeightId> {
+        let mut loaded = BTreeSet::new();
+        for plan in self.entries.iter().flat_map(|entry| &entry.plans) {
+            Step::visit(&plan.steps, &mut |step| {
+                if let Step::Load { weight, .. } = step {
+                    loaded.insert(*weight);
+                }
+            });
+        }
+        loaded
     }
+}
 
+impl Footprint {
     /// `budget` is at least the [peak](Self::peak), and `cores` is the most threads that could be of use.
     pub fn allot(&self, manifest: &Manifest, budget: u64, cores: usize) -> Allotment {
         let spare = budget.saturating_sub(self.running());
@@ -29,15 +41,8 @@ impl Footprint {
         let helpers = affordable.min((affordable / 2).max(FIRST_THREADS - 1)).min(cores.max(1) as u64 - 1);
         let mut spare = spare - helpers * self.thread();
 
-        let mut is_loaded = vec![false; manifest.weights.len()];
-        for plan in manifest.entries.iter().flat_map(|entry| &entry.plans) {
-            Step::visit(&plan.steps, &mut |step| {
-                if let Step::Load { weight, .. } = step {
-                    is_loaded[weight.index()] = !self.is_pinned[weight.index()];
-                }
-            });
-        }
-        let loaded = || (0..).map(WeightId).zip(&is_loaded).filter(|(_, is_loaded)| **is_loaded).map(|(id, _)| id);
+        let loaded = manifest.loaded_weights();
+        let loaded = || loaded.iter().copied().filter(|id| !self.is_pinned[id.index()]);
 
         // With nothing left to load, the staging slots are never touched.
         let unstaged = self.entries.iter().map(|entry| Breakdown { staging: 0, ..*entry }.running()).max();
