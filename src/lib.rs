@@ -27,8 +27,8 @@ pub use onrush_artifact::Size;
 pub use onrush_generate as generate;
 pub use onrush_ir::Target;
 pub use onrush_runtime as runtime;
-pub use options::{Options, Pass, Progress, Stage, Weights};
-pub use report::{Offload, Report, Rounding};
+pub use options::{Options, Pass, Progress, Prune, Stage, Weights};
+pub use report::{Loss, Offload, Report};
 use source::Source;
 
 /// Compiles an ONNX model to an artifact. An earlier file at `output` stays untouched unless this succeeds.

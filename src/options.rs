@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use onrush_artifact::Memory;
 use onrush_ir::{DType, Gpu};
-use onrush_passes::Rounding;
+use onrush_passes::{Pruning, Rounding};
 
 use crate::runtime::{self, Device, LoadOptions};
 use crate::{Error, Target};
@@ -27,6 +27,7 @@ pub struct Options {
     pub states: Vec<(String, String)>,
     pub disabled: Vec<Pass>,
     pub weights: Weights,
+    pub prune: Option<Prune>,
     /// Never skip work whose factor is zero, since the other factor could be a NaN or an infinity.
     pub strict: bool,
     /// Let a GPU's tensor cores round `f32` factors to 11 significant bits.
@@ -48,6 +49,7 @@ impl Default for Options {
             states: Vec::new(),
             disabled: Vec::new(),
             weights: Weights::Exact,
+            prune: None,
             strict: false,
             tf32: false,
             memory_budget: None,
@@ -105,9 +107,33 @@ impl Options {
 
     /// Hashes all that can change the artifact.
     pub(crate) fn hash(&self, hasher: &mut impl Hasher) {
-        let Self { target, dims, states, disabled, weights, strict, tf32, memory_budget, progress: _, load: _ } = self;
-        (target, dims, states, disabled, weights, strict, tf32).hash(hasher);
-        memory_budget.hash(hasher);
+        let Self { target, dims, states, disabled, weights, prune, strict, tf32, memory_budget, progress: _, load: _ } =
+            self;
+        (target, dims, states, disabled, weights, prune, strict, tf32, memory_budget).hash(hasher);
+    }
+}
+
+/// Which weights to set to zero, by magnitude. It is parsed from a share such as `0.8`, or from `2:4`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Prune(pub(crate) Pruning);
+
+impl FromStr for Prune {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        match text.trim().parse() {
+            Ok(share @ 0.0..1.0) => Ok(Self(Pruning::Share(share))),
+            _ if text.trim() == "2:4" => Ok(Self(Pruning::TwoOfFour)),
+            _ => Err(Error::Options(format!(
+                "cannot prune '{text}'; give the share of weights to zero, from 0 to below 1, such as 0.8, or 2:4"
+            ))),
+        }
+    }
+}
+
+impl Hash for Prune {
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        (if let Pruning::Share(share) = self.0 { Some(share.to_bits()) } else { None }).hash(hasher);
     }
 }
 

@@ -4,10 +4,11 @@ use std::path::Path;
 
 use onrush_backends as backends;
 use onrush_ir::{Graph, Model};
-use onrush_passes::{self as passes, Loss, Lowered, Program, Settings};
+use onrush_passes::{self as passes, Lowered, Program, Rounding, Settings};
 
 use crate::companions::Companion;
 use crate::draft::Draft;
+use crate::report::Losses;
 use crate::{Error, Options, Pass, Report, budget};
 
 /// Compiles an imported model to an artifact.
@@ -22,12 +23,12 @@ pub(crate) fn compile_with(
     output: &Path,
     options: &Options,
 ) -> Result<Report, Error> {
-    let (program, loss) = optimize(model, options)?;
-    Ok(plan(program, files, options)?.write(files, output, options)?.with_loss(&loss))
+    let (program, losses) = optimize(model, options)?;
+    Ok(plan(program, files, options)?.write(files, output, options)?.with_losses(&losses))
 }
 
-/// The passes from graph to graph, and what rounding the weights has cost.
-pub fn optimize(mut model: Model, options: &Options) -> Result<(Program, Loss), Error> {
+/// The passes from graph to graph, and what changing the weights has cost.
+pub fn optimize(mut model: Model, options: &Options) -> Result<(Program, Losses), Error> {
     options.report("optimising", 0, 1);
     options.check()?;
     verify(&model, "import")?;
@@ -38,19 +39,33 @@ pub fn optimize(mut model: Model, options: &Options) -> Result<(Program, Loss), 
         passes::group_experts(&mut model, options.strict);
         verify(&model, "experts")?;
     }
+    rewrite(&mut model, "fold", passes::fold)?;
+    let pruning = options.prune.map(|prune| {
+        options.report("pruning", 0, 1);
+        passes::prune(&mut model, prune.0)
+    });
+    let mut notes = vec![];
+    if options.runs(Pass::Sparsity) && !options.strict {
+        let is_rounded = matches!(options.weights.rounding(), Some(Rounding::Integer { .. }));
+        notes = passes::remove_dead_channels(&mut model, is_rounded);
+        verify(&model, "dead channels")?;
+    }
     if options.runs(Pass::Simplify) {
         passes::simplify(&mut model);
         verify(&model, "simplify")?;
-    } else {
-        rewrite(&mut model, "fold", passes::fold)?;
     }
     let mut model = passes::share(&model);
     verify(&model, "share")?;
     options.report("encoding weights", 0, 1);
-    let loss = passes::encode(&mut model, &options.processor(), options.weights.rounding(), options.budget().is_some());
+    let rounding =
+        passes::encode(&mut model, &options.processor(), options.weights.rounding(), options.budget().is_some());
     verify(&model, "encode")?;
     let mut program = passes::state(model, &options.states, options.runs(Pass::State)).map_err(Error::Options)?;
     program.entries.iter().try_for_each(|(_, model)| verify(model, "state"))?;
+    program.sparsity = notes;
+    if options.runs(Pass::Sparsity) {
+        passes::sparsify(&mut program, &settings(options));
+    }
     if options.target.gpu().is_some() {
         passes::halve(program.entries.iter_mut().map(|(_, model)| model));
     }
@@ -58,7 +73,7 @@ pub fn optimize(mut model: Model, options: &Options) -> Result<(Program, Loss), 
         passes::layout(model, &settings(options));
         verify(model, "layout")?;
     }
-    Ok((program, loss))
+    Ok((program, Losses { pruning, rounding }))
 }
 
 /// From graphs to the plans that an artifact holds, within the budget if there is one.

@@ -1,7 +1,9 @@
 //! What a compilation made.
 
+use std::fmt;
+
 use onrush_artifact::{Budget, Footprint, Manifest};
-use onrush_passes::Loss;
+use onrush_passes as passes;
 
 /// Figures about a new artifact.
 #[derive(Clone, Debug, serde::Serialize)]
@@ -13,9 +15,12 @@ pub struct Report {
     pub weight_bytes: u64,
     /// How many distinct kernels were compiled.
     pub kernels: usize,
+    /// What pruning has done to the weights, if it was asked for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pruning: Option<Loss>,
     /// What rounding has done to the weights, if any were rounded.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub rounding: Option<Rounding>,
+    pub rounding: Option<Loss>,
     /// What keeping to a memory budget has taken, if there is one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub offload: Option<Offload>,
@@ -46,8 +51,8 @@ impl Offload {
 /// An error is the norm of the change in some weights, over the norm that they had.
 #[derive(Clone, Debug, serde::Serialize)]
 #[non_exhaustive]
-pub struct Rounding {
-    /// How many tensors were rounded.
+pub struct Loss {
+    /// How many tensors were changed.
     pub tensors: usize,
     /// Over all of them together.
     pub error: f64,
@@ -55,20 +60,46 @@ pub struct Rounding {
     pub worst_error: f64,
 }
 
+/// What the passes that change weights have measured.
+pub struct Losses {
+    pub pruning: Option<passes::Loss>,
+    pub rounding: passes::Loss,
+}
+
 impl Report {
     pub(crate) fn new(manifest: &Manifest, bytes: u64) -> Self {
         let kernels = manifest.targets.iter().map(|target| target.kernels.len()).sum();
         let offload = manifest.budget.as_ref().map(|budget| Offload::new(manifest, budget));
-        Self { bytes, offload, weight_bytes: manifest.weights_size(), kernels, rounding: None }
+        Self { bytes, offload, weight_bytes: manifest.weights_size(), kernels, pruning: None, rounding: None }
     }
 
-    pub(crate) fn with_loss(self, loss: &Loss) -> Self {
-        let rounding = |(worst_tensor, worst_error)| Rounding {
-            tensors: loss.weights,
-            error: loss.error(),
-            worst_tensor,
-            worst_error,
+    pub(crate) fn with_losses(self, Losses { pruning, rounding }: &Losses) -> Self {
+        let summary = |loss: &passes::Loss| {
+            let (worst_tensor, worst_error) = loss.worst.clone().unwrap_or_default();
+            Loss { tensors: loss.weights, error: loss.error(), worst_tensor, worst_error }
         };
-        Self { rounding: loss.worst.clone().map(rounding), ..self }
+        Self {
+            pruning: pruning.as_ref().map(summary),
+            rounding: (rounding.weights > 0).then(|| summary(rounding)),
+            ..self
+        }
+    }
+
+    /// A line for people about each of pruning and rounding, as far as they were done.
+    pub fn losses(&self) -> Vec<String> {
+        let all = [("pruning", &self.pruning), ("rounding", &self.rounding)];
+        all.into_iter().filter_map(|(what, loss)| Some(format!("{what} changed {}", loss.as_ref()?))).collect()
+    }
+}
+
+/// `2 tensors by 0.573% in norm; "w" the most, by 0.696%`.
+impl fmt::Display for Loss {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { tensors, error, worst_tensor, worst_error } = self;
+        if *tensors == 0 {
+            return f.write_str("nothing, since no weight suits it");
+        }
+        let (plural, error, worst) = (if *tensors == 1 { "" } else { "s" }, 100.0 * error, 100.0 * worst_error);
+        write!(f, "{tensors} tensor{plural} by {error:.3}% in norm; {worst_tensor:?} the most, by {worst:.3}%")
     }
 }

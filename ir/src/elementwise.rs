@@ -165,8 +165,9 @@ impl Tensor {
         }
         specialised! {
             Binary(Binary::Add, Binary::Sub, Binary::Mul) of [F32, I32];
-            Binary(Binary::Div, Binary::Min, Binary::Max) of [F32];
-            Unary(Unary::Round) of [F32];
+            Binary(Binary::Div, Binary::Min, Binary::Max, Binary::Less, Binary::LessOrEqual) of [F32];
+            Unary(Unary::Round, Unary::Abs) of [F32];
+            Binary(Binary::And, Binary::Or) of [Bool];
             Binary(Binary::And, Binary::Or, Binary::Mul, Binary::Sub) of [I8];
             Binary(Binary::And, Binary::Xor, Binary::ShiftRight, Binary::Sub) of [U8];
             Cast(DType::F32) of [F16, BF16, F64, I8, U8, I32];
@@ -176,13 +177,23 @@ impl Tensor {
         }
         match op {
             ScalarOp::Bitcast(dtype) => Tensor::new(dtype, last.shape(), last.bytes().clone()),
-            ScalarOp::Select => {
-                let elements = (0..last.len()).map(|at| op.evaluate(&[0, 1, 2].map(|which| operands[which].get(at))));
-                Tensor::collect(last.dtype(), last.shape(), elements)
-            }
+            ScalarOp::Select => match last.dtype().size() {
+                1 => select::<1>(operands),
+                2 => select::<2>(operands),
+                4 => select::<4>(operands),
+                _ => select::<8>(operands),
+            },
             _ => map_uniform(op, last.dtype(), operands),
         }
     }
+}
+
+/// Selects between elements of `N` bytes.
+fn select<const N: usize>(operands: &[Tensor]) -> Tensor {
+    let [then, otherwise] = [1, 2].map(|which| operands[which].bytes().as_chunks::<N>().0);
+    let elements = itertools::izip!(operands[0].bytes(), then, otherwise)
+        .map(|(&condition, &then, &otherwise)| std::hint::select_unpredictable(condition != 0, then, otherwise));
+    Tensor::new(operands[2].dtype(), operands[2].shape(), elements.collect::<Vec<_>>().into_flattened())
 }
 
 /// Maps one operand of `dtype`, or two.

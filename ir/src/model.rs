@@ -32,3 +32,16 @@ pub struct Variant {
     pub guards: Vec<Condition>,
     pub graph: Graph,
 }
+
+impl Model {
+    /// The graph of each variant, and of every region in them.
+    pub fn graphs(&self) -> Vec<&Graph> {
+        let mut graphs: Vec<&Graph> = self.variants.iter().map(|variant| &variant.graph).collect();
+        let mut next = 0;
+        while let Some(&graph) = graphs.get(next) {
+            graphs.extend(graph.nodes().flat_map(|(_, node)| node.op.regions()));
+            next += 1;
+        }
+        graphs
+    }
+}

@@ -60,6 +60,13 @@ impl Tensor {
     pub fn iter(&self) -> impl ExactSizeIterator<Item = Scalar> + '_ {
         (0..self.len()).map(|offset| self.get(offset))
     }
+
+    /// The elements of an `F32` tensor, much faster than [`Tensor::iter`] gives them.
+    #[inline]
+    pub fn floats(&self) -> impl ExactSizeIterator<Item = f32> + '_ {
+        assert_eq!(self.dtype, DType::F32);
+        self.bytes.as_chunks().0.iter().map(|bytes| f32::from_le_bytes(*bytes))
+    }
 }
 
 impl From<Scalar> for Tensor {

@@ -15,6 +15,7 @@ mod share;
 mod simplify;
 #[cfg(test)]
 mod sketch;
+mod sparsity;
 mod state;
 mod tile;
 
@@ -29,6 +30,7 @@ use onrush_ir::Target;
 pub use quantize::quantize;
 pub use share::share;
 pub use simplify::simplify;
+pub use sparsity::{Pruning, prune, remove_dead_channels, sparsify};
 pub use state::{Program, state};
 pub use tile::{spill, tile};
 

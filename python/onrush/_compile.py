@@ -1,5 +1,6 @@
 """Compiling ahead of time, and the options that steer the compiler."""
 
+import logging
 import operator
 from collections.abc import Iterable, Mapping
 from os import PathLike
@@ -21,6 +22,7 @@ def compile(
     target: str = "host",
     dim: Dims | None = None,
     weights: str = "exact",
+    prune: float | str | None = None,
     state: States | None = None,
     disable: str | Iterable[str] = (),
     strict: bool = False,
@@ -34,13 +36,15 @@ def compile(
     `{"batch": 1, "sequence": (1, 512)}`. `state` maps inputs to the outputs that a step carries into them.
     `memory_budget` is a number of bytes, or text such as `"64MiB"`.
     With `emit`, `output` is a folder that receives that stage as text.
+    The error that `prune` or `weights` adds is a warning of the logger `onrush`.
     """
-    options = native_options(target, dim or {}, weights, state or {}, disable, strict, tf32)
+    options = native_options(target, dim or {}, weights, prune, state or {}, disable, strict, tf32)
     if memory_budget is not None:
         options = options.with_memory_budget(str(memory_budget))
     if emit is None:
         path = Path(model).with_suffix(".rush") if output is None else Path(output)
-        _native.compile(Path(model), path, options)
+        for loss in _native.compile(Path(model), path, options):
+            logging.getLogger("onrush").warning("%s", loss)
         return path
     if output is None:
         raise InvalidArgument("emit needs an output folder")
@@ -49,11 +53,20 @@ def compile(
 
 
 def native_options(
-    target: str, dims: Dims, weights: str, states: States, disable: str | Iterable[str], strict: bool, tf32: bool
+    target: str,
+    dims: Dims,
+    weights: str,
+    prune: float | str | None,
+    states: States,
+    disable: str | Iterable[str],
+    strict: bool,
+    tf32: bool,
 ) -> _native.Options:
     bounds = [(name, *_bounds(name, sizes)) for name, sizes in dims.items()]
     passes = [disable] if isinstance(disable, str) else list(disable)
-    return _native.Options(target, bounds, weights, _pairs(states), passes, strict, tf32)
+    return _native.Options(
+        target, bounds, weights, None if prune is None else str(prune), _pairs(states), passes, strict, tf32
+    )
 
 
 def _pairs(states: States) -> list[tuple[str, str]]:

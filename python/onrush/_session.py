@@ -46,6 +46,7 @@ class InferenceSession:
         *,
         dim: Dims | None = None,
         weights: str = "exact",
+        prune: float | str | None = None,
         state: States | None = None,
         disable: str | Iterable[str] = (),
         strict: bool = False,
@@ -61,7 +62,7 @@ class InferenceSession:
         """
         self._options = sess_options or SessionOptions()
         dims = {**self._options._dims, **(dim or {})}
-        options = native_options("host", dims, weights, state or {}, disable, strict, tf32)
+        options = native_options("host", dims, weights, prune, state or {}, disable, strict, tf32)
         if memory_budget is not None:
             options = options.with_memory_budget(str(memory_budget))
         threads = max(self._options.intra_op_num_threads, 0)

@@ -13,10 +13,12 @@ pub struct Options(onrush::Options);
 #[pymethods]
 impl Options {
     #[new]
+    #[expect(clippy::too_many_arguments, reason = "they are the keywords of `onrush.compile`")]
     fn new(
         target: &str,
         dims: Vec<(String, i64, i64)>,
         weights: &str,
+        prune: Option<&str>,
         states: Vec<(String, String)>,
         disable: Vec<String>,
         strict: bool,
@@ -27,6 +29,7 @@ impl Options {
         options.dims = dims.into_iter().map(|(name, low, high)| (name, low..=high)).collect();
         options.disabled = disable.iter().map(|name| name.parse()).collect::<Result<_, _>>().map_err(of_compiler)?;
         options.weights = weights.parse().map_err(of_compiler)?;
+        options.prune = prune.map(str::parse).transpose().map_err(of_compiler)?;
         options.states = states;
         options.strict = strict;
         options.tf32 = tf32;
@@ -50,9 +53,10 @@ impl Options {
     }
 }
 
+/// Tells what pruning and rounding have cost.
 #[pyfunction]
-pub fn compile(py: Python<'_>, model: PathBuf, output: PathBuf, options: &Options) -> PyResult<()> {
-    py.detach(|| onrush::compile(&model, &output, &options.0)).map(drop).map_err(of_compiler)
+pub fn compile(py: Python<'_>, model: PathBuf, output: PathBuf, options: &Options) -> PyResult<Vec<String>> {
+    py.detach(|| onrush::compile(&model, &output, &options.0)).map(|report| report.losses()).map_err(of_compiler)
 }
 
 #[pyfunction]

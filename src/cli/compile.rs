@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Instant;
 
 use clap::Args;
-use onrush::{Offload, Options, Report, Rounding, Stage};
+use onrush::{Offload, Options, Report, Stage};
 use onrush_artifact::Size;
 use onrush_run::{Result, print, print_json};
 
@@ -74,11 +74,6 @@ impl Compile {
                 .iter()
                 .try_for_each(|entry| print(format_args!("the entry '{entry}' does not fit, and is left out")))?;
         }
-        report.rounding.map_or(Ok(()), |Rounding { tensors, error, worst_tensor, worst_error, .. }| {
-            let (tensors, error, worst) = (count(tensors, "tensor"), 100.0 * error, 100.0 * worst_error);
-            print(format_args!(
-                "rounding changed {tensors} by {error:.3}% in norm; {worst_tensor:?} the most, by {worst:.3}%"
-            ))
-        })
+        report.losses().into_iter().try_for_each(print)
     }
 }

@@ -7,7 +7,7 @@ use std::str::FromStr;
 use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use onrush::runtime::{LoadOptions, Model};
-use onrush::{Options, Pass, Target, Weights};
+use onrush::{Options, Pass, Prune, Target, Weights};
 use onrush_artifact::MAX_ELEMENTS;
 use onrush_run::{Failure, Result};
 
@@ -32,6 +32,9 @@ pub struct CompilerArgs {
     /// How to store weights; all but exact round them, and compile reports the error [default: exact]
     #[arg(long, value_parser = one_of::<Weights>(Weights::NAMES))]
     weights: Option<Weights>,
+    /// Zero the smallest weights of products: a share such as 0.8, or two in each four; compile reports the error
+    #[arg(long, value_name = "SHARE|2:4", allow_negative_numbers = true)]
+    prune: Option<Prune>,
     /// Carry an output into an input on the next step; caches are found without this; repeatable
     #[arg(long, value_name = "INPUT=OUTPUT", value_parser = parse_state)]
     state: Vec<(String, String)>,
@@ -57,6 +60,7 @@ impl CompilerArgs {
         options.states = self.state.clone();
         options.disabled = self.disable.clone();
         options.weights = self.weights.unwrap_or(options.weights);
+        options.prune = self.prune;
         options.strict = self.strict;
         options.tf32 = self.tf32;
         options.progress = Some(progress.callback());
@@ -81,6 +85,7 @@ impl CompilerArgs {
     pub fn load(&self, file: &Path, dims: &[Dim], load: &LoadOptions) -> Result<Model> {
         let any_given = self.target.is_some()
             || self.weights.is_some()
+            || self.prune.is_some()
             || !self.state.is_empty()
             || !self.disable.is_empty()
             || self.strict

@@ -36,6 +36,17 @@ impl Weight {
         self.0.encoding.as_ref()
     }
 
+    /// The size in its encoding, with any zeros.
+    pub fn stored_bytes(&self) -> usize {
+        match self.encoding() {
+            None => self.len() * self.dtype().size(),
+            Some(Encoding::Half(half)) => self.len() * half.size(),
+            Some(Encoding::Quantized(Quantized { codes, bits, scales, zeros, .. })) => {
+                codes.len() * bits / 8 + zeros.iter().chain([scales]).map(Weight::stored_bytes).sum::<usize>()
+            }
+        }
+    }
+
     pub fn cast(&self, dtype: DType) -> Weight {
         if dtype == self.dtype() {
             self.clone()
@@ -53,6 +64,10 @@ impl Weight {
             Source::View { of, shape, start, strides } => {
                 let (op, operands) = of.as_map()?;
                 (op, operands.iter().map(|operand| operand.view(shape, *start, strides)).collect())
+            }
+            Source::Pick { of, runs, .. } => {
+                let (op, operands) = of.as_map()?;
+                (op, operands.iter().map(|operand| operand.pick_runs(runs.clone())).collect())
             }
             Source::Concat { parts, shape, .. } => {
                 let split = |part: &Weight| {

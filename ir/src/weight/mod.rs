@@ -60,6 +60,12 @@ enum Source {
         ends: Vec<usize>,
         shape: [usize; 3],
     },
+    /// Runs of the middle one of the three axes of `of`, joined. Each has its end in the result.
+    Pick {
+        of: Weight,
+        runs: Arc<[Range<usize>]>,
+        ends: Vec<usize>,
+    },
     Map {
         op: ScalarOp,
         operands: Vec<Weight>,
@@ -83,7 +89,7 @@ impl Source {
     fn operands(&self) -> &[Weight] {
         match self {
             Source::Data(_) => &[],
-            Source::View { of, .. } | Source::Combine { of, .. } => std::slice::from_ref(of),
+            Source::View { of, .. } | Source::Pick { of, .. } | Source::Combine { of, .. } => std::slice::from_ref(of),
             Source::Concat { parts: operands, .. }
             | Source::Map { operands, .. }
             | Source::Computed { operands, .. } => operands,
@@ -104,6 +110,7 @@ impl Weight {
             Source::Concat { ends, shape, .. } => fingerprint(&(3, ends, shape)),
             Source::Map { op, .. } => fingerprint(&(4, op)),
             Source::Combine { matrix, .. } => fingerprint(&(5, matrix)),
+            Source::Pick { of, runs, .. } => fingerprint(&(7, of.shape(), runs)),
             Source::Computed { recipe, .. } => fingerprint(&(6, recipe)),
         };
         let operands: Vec<u128> = source.operands().iter().map(|operand| operand.0.contents).collect();
@@ -215,12 +222,24 @@ impl Weight {
         if let [only] = &parts[..] {
             return only.clone();
         }
-        let ends = parts.iter().scan(0, |end, part| {
-            *end += part.shape()[axis];
-            Some(*end)
-        });
+        let ends = running_sums(parts.iter().map(|part| part.shape()[axis]));
         let joined = [element_count(&shape[..axis]), shape[axis], element_count(&shape[axis + 1..])];
-        first.derive(first.dtype(), &shape, Source::Concat { ends: ends.collect(), parts, shape: joined })
+        first.derive(first.dtype(), &shape, Source::Concat { ends, parts, shape: joined })
+    }
+
+    /// Some positions of an axis, of which there must be one at least.
+    pub fn pick(&self, axis: usize, positions: &[usize]) -> Weight {
+        let runs = positions.chunk_by(|a, b| a + 1 == *b).map(|run| run[0]..run[0] + run.len());
+        let mut shape = self.shape().to_vec();
+        let whole = self.reshape(&[element_count(&shape[..axis]), shape[axis], element_count(&shape[axis + 1..])]);
+        shape[axis] = positions.len();
+        whole.pick_runs(runs.collect()).reshape(&shape)
+    }
+
+    fn pick_runs(&self, runs: Arc<[Range<usize>]>) -> Weight {
+        let ends = running_sums(runs.iter().map(Range::len));
+        let shape = [self.shape()[0], ends[ends.len() - 1], self.shape()[2]];
+        self.derive(self.dtype(), &shape, Source::Pick { of: self.clone(), runs, ends })
     }
 
     /// An operation on operands of one shape.
@@ -271,10 +290,18 @@ impl Weight {
             | Source::Computed { operands, .. } => {
                 operands.iter_mut().for_each(|operand| *operand = operand.map_stored(replace));
             }
-            Source::Combine { of, .. } => *of = of.map_stored(replace),
+            Source::Pick { of, .. } | Source::Combine { of, .. } => *of = of.map_stored(replace),
         }
         self.derive(self.dtype(), self.shape(), source)
     }
+}
+
+fn running_sums(sizes: impl Iterator<Item = usize>) -> Vec<usize> {
+    let sums = sizes.scan(0, |sum, size| {
+        *sum += size;
+        Some(*sum)
+    });
+    sums.collect()
 }
 
 impl From<Scalar> for Weight {

@@ -77,12 +77,16 @@ impl Weight {
                 }
             }
             Source::Concat { parts, ends, shape } => {
-                let part_at = |position: &[usize]| ends.partition_point(|&end| end <= position[1]);
-                for piece in access.pieces(shape, |first| Some((1, ends[part_at(first)]))) {
-                    let index = part_at(&coordinates(piece.from, shape));
-                    let begin = if index == 0 { 0 } else { ends[index - 1] };
+                for (index, begin, piece) in by_part(access, shape, ends) {
                     let strides = row_major_strides(&[shape[0], ends[index] - begin, shape[2]]);
                     parts[index].read(&piece.project(shape, -(begin as isize) * strides[1], &strides), out);
+                }
+            }
+            Source::Pick { of, runs, ends } => {
+                let (shape, strides) = ([of.shape()[0], ends[ends.len() - 1], of.shape()[2]], of.strides());
+                for (index, begin, piece) in by_part(access, &shape, ends) {
+                    let shift = runs[index].start as isize - begin as isize;
+                    of.read(&piece.project(&shape, shift * strides[1], &strides), out);
                 }
             }
             Source::Map { .. } => access.scattered().copy(size, self.gather(&access.gathered()).bytes(), out),
@@ -109,6 +113,19 @@ impl Weight {
             }
         }
     }
+}
+
+/// Cuts an access at some ends on the middle axis. Each piece comes with the number and the start of its part.
+fn by_part<'a>(
+    access: &Access,
+    shape: &'a [usize; 3],
+    ends: &'a [usize],
+) -> impl Iterator<Item = (usize, usize, Access)> {
+    let part_at = |position: &[usize]| ends.partition_point(|&end| end <= position[1]);
+    access.pieces(shape, move |first| Some((1, ends[part_at(first)]))).map(move |piece| {
+        let index = part_at(&coordinates(piece.from, shape));
+        (index, if index == 0 { 0 } else { ends[index - 1] }, piece)
+    })
 }
 
 fn add_scaled(sums: &mut [f64], factor: f64, terms: &Tensor) {

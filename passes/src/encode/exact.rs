@@ -9,6 +9,11 @@ pub(super) fn encoding(weight: &Weight) -> Option<Encoding> {
     quantized(weight).map(Encoding::Quantized).or_else(|| half_type(weight).map(Encoding::Half))
 }
 
+/// Whether the model computes a weight from codes and scales that it can be stored as.
+pub(crate) fn is_quantized(weight: &Weight) -> bool {
+    quantized(weight).is_some()
+}
+
 /// A type of half float that holds every element of an `F32` weight, down to its bits.
 fn half_type(weight: &Weight) -> Option<DType> {
     [DType::BF16, DType::F16].into_iter().find(|&half| fits(weight, half))

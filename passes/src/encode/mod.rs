@@ -7,6 +7,7 @@
 
 mod exact;
 mod halve;
+mod loss;
 mod round;
 mod table;
 #[cfg(test)]
@@ -14,10 +15,14 @@ mod tests;
 
 use std::collections::HashMap;
 
+pub(crate) use exact::is_quantized;
 pub use halve::halve;
+pub(crate) use loss::Change;
+pub use loss::Loss;
 use onrush_ir::kernel::Tile;
 use onrush_ir::{DType, Dim, Graph, Model, Op, Target, Value, Weight};
-pub use round::{Loss, Rounding};
+pub(crate) use round::BLOCK as ROUNDED_BLOCK;
+pub use round::Rounding;
 
 use crate::offload::is_read_by_row;
 
@@ -40,10 +45,8 @@ pub fn encode(model: &mut Model, target: &Target, rounding: Option<Rounding>, st
 /// Each matrix that is the right operand of a product, with the type of the left one.
 fn packed_matrices(model: &Model) -> HashMap<Weight, DType> {
     let mut packed = HashMap::new();
-    let mut graphs: Vec<&Graph> = model.variants.iter().map(|variant| &variant.graph).collect();
-    while let Some(graph) = graphs.pop() {
+    for graph in model.graphs() {
         for (_, node) in graph.nodes() {
-            graphs.extend(node.op.regions());
             // A product with one column becomes a reduction.
             let is_matrix = |weight: &&Weight| matches!(weight.shape(), [_, (2..)]);
             if node.op == Op::Contract

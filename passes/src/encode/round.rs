@@ -2,8 +2,10 @@
 
 use onrush_ir::{Binary, DType, Encoding, Quantized, Scalar, Tensor, Unary, Weight};
 
+use super::{Change, Loss};
+
 /// Elements of a column that share a scale.
-const BLOCK: usize = 32;
+pub(crate) const BLOCK: usize = 32;
 
 /// The form to round weights to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,52 +26,16 @@ impl Rounding {
     }
 }
 
-/// What rounding has done to a model's weights. An error is the norm of the change over the norm of what was there.
-#[derive(Clone, Debug, Default)]
-pub struct Loss {
-    pub weights: usize,
-    /// The name of the weight with the largest error, and that error.
-    pub worst: Option<(String, f64)>,
-    squared_change: f64,
-    squared_norm: f64,
-}
-
-impl Loss {
-    /// Over all the rounded weights together.
-    pub fn error(&self) -> f64 {
-        relative(self.squared_change, self.squared_norm)
-    }
-}
-
-fn relative(squared_change: f64, squared_norm: f64) -> f64 {
-    if squared_change == 0.0 { 0.0 } else { (squared_change / squared_norm).sqrt() }
-}
-
-fn floats(tensor: &Tensor) -> impl Iterator<Item = f32> {
-    tensor.bytes().as_chunks().0.iter().map(|bytes| f32::from_le_bytes(*bytes))
-}
-
 /// The rounded weight, with its encoding. `None` if the form does not suit its shape, or cannot hold its range.
 pub(super) fn round(weight: &Weight, rounding: Rounding, loss: &mut Loss) -> Option<Weight> {
     let rounded = match rounding {
         Rounding::Half(half) => weight.cast(half).cast(DType::F32).with_encoding(Encoding::Half(half)),
         Rounding::Integer { bits } => in_blocks(weight, bits)?,
     };
-    let (mut squared_change, mut squared_norm) = (0.0, 0.0);
-    for (before, after) in weight.chunks().zip(rounded.chunks()) {
-        for (before, after) in floats(&before).zip(floats(&after)) {
-            squared_change += f64::from(after - before).powi(2);
-            squared_norm += f64::from(before).powi(2);
-        }
-    }
-    let error = relative(squared_change, squared_norm);
+    let change = Change::between(weight, &rounded);
     // Overflow and underflow give errors that no rounding does, and so do elements that are not finite.
-    (error < 0.25).then(|| {
-        (loss.weights, loss.squared_change, loss.squared_norm) =
-            (loss.weights + 1, loss.squared_change + squared_change, loss.squared_norm + squared_norm);
-        if loss.worst.as_ref().is_none_or(|(_, worst)| error > *worst) {
-            loss.worst = Some((weight.name().into(), error));
-        }
+    (change.error() < 0.25).then(|| {
+        loss.add(weight.name(), change);
         rounded
     })
 }
@@ -87,7 +53,7 @@ fn in_blocks(weight: &Weight, bits: usize) -> Option<Weight> {
     for block in 0..rows / BLOCK {
         let elements = weight.view(&[BLOCK * columns], block * BLOCK * columns, &[1]).to_tensor();
         let mut largest = vec![0.0_f32; columns];
-        for (column, element) in (0..columns).cycle().zip(floats(&elements)) {
+        for (column, element) in (0..columns).cycle().zip(elements.floats()) {
             largest[column] = if element.abs() > largest[column].abs() { element } else { largest[column] };
         }
         let scale = |largest: f32| Scalar::float(DType::F16, f64::from(largest / extreme as f32)).bits() as u16;

@@ -9,12 +9,14 @@
 //! | `on_demand` | reads tables by row and experts by expert, when weights are streamed |
 //! | `pieces` | cuts weights that are too large to stream |
 //! | `spill` | writes and reads states that lie in a file |
+//! | `lists` | sparse weights for a processor |
 //! | `plan` | the tables of the plan |
 
 mod attention;
 mod body;
 mod control;
 mod grouped;
+mod lists;
 mod loops;
 mod on_demand;
 mod pieces;
@@ -53,6 +55,7 @@ pub fn lower(program: &Program, settings: &Settings, schedule: &dyn Fn(&Kernel) 
         kernels: IndexMap::new(),
         weights: IndexSet::new(),
         first_constants: Default::default(),
+        listed: HashMap::new(),
     };
     let entries = program.entries.iter().map(|(name, model)| {
         lower_entry(name, model, if *name == MAIN_ENTRY { &[] } else { &program.states }, &mut shared)

@@ -5,7 +5,8 @@
 //! of its kernel, so pieces of one size share their code.
 
 use itertools::Itertools;
-use onrush_ir::{Dim, Encoding, Quantized, Symbol, Weight};
+use onrush_ir::kernel::Lists;
+use onrush_ir::{Dim, Symbol, Weight};
 
 use super::body::Body;
 use super::region::Region;
@@ -13,6 +14,8 @@ use super::region::Region;
 /// A box within a weight.
 pub(super) struct Piece {
     pub weight: Weight,
+    /// The buffer that holds it, if a processor is to skip its zeros.
+    pub listed: Option<(Lists, Weight)>,
     /// For each axis that is cut.
     cuts: Vec<Cut>,
 }
@@ -41,7 +44,7 @@ impl Region<'_, '_, '_> {
         let limit = self.plan.shared.settings.largest_weight.map_or(f64::INFINITY, |bytes| bytes as f64);
         let units = |&(axis, unit): &(usize, usize)| weight.shape()[axis].div_ceil(unit);
         let padding = |cut: &(usize, usize)| (units(cut) * cut.1) as f64 / weight.shape()[cut.0].max(1) as f64;
-        let mut bytes = stored_bytes(weight) as f64 * growth * axes.iter().map(padding).product::<f64>();
+        let mut bytes = weight.stored_bytes() as f64 * growth * axes.iter().map(padding).product::<f64>();
 
         let mut cuts: Vec<Vec<Cut>> = vec![vec![]];
         for cut @ &(axis, unit) in axes {
@@ -57,7 +60,9 @@ impl Region<'_, '_, '_> {
                 cuts = cuts.into_iter().cartesian_product(0..count).map(with).collect();
             }
         }
-        cuts.into_iter().map(|cuts| Piece { weight: cuts.iter().fold(weight.clone(), part), cuts }).collect()
+        cuts.into_iter()
+            .map(|cuts| Piece { weight: cuts.iter().fold(weight.clone(), part), listed: None, cuts })
+            .collect()
     }
 }
 
@@ -71,16 +76,6 @@ impl Body<'_, '_, '_, '_> {
         let number = Symbol::variable(u32::MAX - axis as u32).within(0, cut.count as i64 - 1);
         self.passed.insert(number.clone(), Dim::new(cut.number as i64));
         Dim::from(number) * cut.size as i64 + index
-    }
-}
-
-fn stored_bytes(weight: &Weight) -> usize {
-    match weight.encoding() {
-        None => weight.len() * weight.dtype().size(),
-        Some(Encoding::Half(half)) => weight.len() * half.size(),
-        Some(Encoding::Quantized(Quantized { codes, bits, scales, zeros, .. })) => {
-            codes.len() * bits / 8 + zeros.iter().chain([scales]).map(stored_bytes).sum::<usize>()
-        }
     }
 }
 

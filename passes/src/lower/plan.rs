@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use indexmap::{IndexMap, IndexSet};
 use onrush_ir::artifact::{self, Buffer, BufferId, DimExpr, DimId, Place, Plan, SlotId, VariableId, WeightId};
 use onrush_ir::dim::{Atom, AtomKind};
-use onrush_ir::kernel::{Kernel, Launch};
+use onrush_ir::kernel::{Kernel, Launch, Lists};
 use onrush_ir::{Condition, DType, Dim, Scalar, Symbol, SymbolKind, Weight};
 
 use crate::Settings;
@@ -19,6 +19,8 @@ pub(super) struct Shared<'a> {
     pub weights: IndexSet<Weight>,
     /// For each kernel with all its constants passed, the constants of the first that was like it.
     pub first_constants: HashMap<Kernel, Vec<Dim>>,
+    /// The panels of each sparse matrix.
+    pub listed: HashMap<Weight, (Lists, Vec<Weight>)>,
 }
 
 impl Shared<'_> {

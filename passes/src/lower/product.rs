@@ -9,6 +9,7 @@ use super::body::Body;
 use super::pieces::Piece;
 use super::region::Region;
 use crate::fusion::{Position, window_read};
+use crate::sparsity::as_matrix;
 
 /// A weight as half floats, if that is its encoding.
 pub(super) fn stored(weight: &Weight) -> Weight {
@@ -28,7 +29,8 @@ impl Region<'_, '_, '_> {
         let last = weight.shape().len() - 1;
         let panel = self.tile(anchor, &self.graph.shape(rhs)[last]).columns;
         let axes = (0..last - 1).map(|batch| (batch, 1)).chain([(last, panel)]).collect_vec();
-        self.pieces(weight, &axes, 1.0).iter().for_each(|piece| self.contract_piece(value, anchor, Some(piece)));
+        let pieces = self.listed_pieces(weight, last, weight).unwrap_or_else(|| self.pieces(weight, &axes, 1.0));
+        pieces.iter().for_each(|piece| self.contract_piece(value, anchor, Some(piece)));
     }
 
     /// `piece` is part of the right operand, if that is constant.
@@ -50,6 +52,9 @@ impl Region<'_, '_, '_> {
         row.push(Dim::from(&depth));
         let lhs = body.element(lhs, &Position { index: row, guards: vec![] });
         let rhs = match piece.map(|piece| &piece.weight) {
+            _ if let Some((lists, packed)) = piece.and_then(|piece| piece.listed.as_ref()) => {
+                Rhs::Lists { buffer: body.weight(packed), lists: *lists }
+            }
             Some(weight) if let Some(Encoding::Quantized(quantized)) = weight.encoding() => {
                 let Quantized { codes, scales, zeros, bits, block } = tile.pack_quantized(quantized);
                 let (codes, scales) = (body.weight(&codes), body.weight(&scales));
@@ -74,7 +79,8 @@ impl Region<'_, '_, '_> {
         let per_group = weight.shape()[0] / groups;
         let by_group = stored(weight).reshape(&[&[groups, per_group], &weight.shape()[1..]].concat());
         let panel = self.tile(anchor, &Dim::new(per_group as i64)).columns;
-        for piece in self.pieces(&by_group, &[(0, 1), (1, panel)], 1.0) {
+        let listed = weight.sparsity().and_then(|_| self.listed_pieces(&by_group, 1, &as_matrix(weight)));
+        for piece in listed.unwrap_or_else(|| self.pieces(&by_group, &[(0, 1), (1, panel)], 1.0)) {
             self.convolution_piece(value, anchor, groups, axes, Some(&piece));
         }
     }
@@ -115,6 +121,9 @@ impl Region<'_, '_, '_> {
         let lhs = body.element_or(input.as_ref(), zero);
         let index = with_channel(&whole_column, &columns).index;
         let rhs = match piece.map(|piece| &piece.weight) {
+            _ if let Some((lists, packed)) = piece.and_then(|piece| piece.listed.as_ref()) => {
+                Rhs::Lists { buffer: body.weight(packed), lists: *lists }
+            }
             Some(by_group) => {
                 let (groups, per_group) = (by_group.shape()[0], by_group.shape()[1]);
                 let depth = by_group.shape()[2..].iter().product();

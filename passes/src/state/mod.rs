@@ -16,7 +16,7 @@ mod last;
 mod pairs;
 mod roles;
 
-use onrush_ir::artifact::{Decoder, GENERATE_ENTRY, MAIN_ENTRY, STEP_ENTRY, State};
+use onrush_ir::artifact::{Decoder, GENERATE_ENTRY, MAIN_ENTRY, STEP_ENTRY, SparsityNote, State};
 use onrush_ir::{Dim, Graph, Model, Op, SymbolKind, Value};
 use pairs::Pair;
 
@@ -27,6 +27,8 @@ pub struct Program {
     pub entries: Vec<(&'static str, Model)>,
     pub states: Vec<State>,
     pub decoder: Option<Decoder>,
+    /// What became of the weights that have many zeros.
+    pub sparsity: Vec<SparsityNote>,
 }
 
 /// `named` lists pairs of an input and an output that are states besides those that the graph shows. Without
@@ -47,7 +49,7 @@ pub fn state(model: Model, named: &[(String, String)], in_place: bool) -> Result
     let generate = generate.map(|generate| append::in_place(&generate, &states));
     let entries = [(MAIN_ENTRY, Some(model)), (STEP_ENTRY, step), (GENERATE_ENTRY, generate)];
     let entries = entries.into_iter().filter_map(|(name, model)| Some((name, model?))).collect();
-    Ok(Program { entries, states, decoder })
+    Ok(Program { entries, states, decoder, sparsity: vec![] })
 }
 
 /// Whether the inputs' sizes decide a size, so that it is known before any kernel runs.

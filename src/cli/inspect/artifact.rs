@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use onrush_artifact::{Artifact, Extent, MAIN_ENTRY, Manifest, Plan, Port, Step};
+use onrush_artifact::{Artifact, Extent, MAIN_ENTRY, Manifest, Plan, Port, SparsityNote, Step};
 use serde::Serialize;
 
 use super::budget::BudgetDescription;
@@ -23,6 +23,7 @@ pub struct Description<'a> {
     attachments: &'a [String],
     #[serde(skip_serializing_if = "Option::is_none")]
     budget: Option<BudgetDescription<'a>>,
+    sparsity: &'a [SparsityNote],
     plans: Vec<PlanDescription<'a>>,
 }
 
@@ -86,6 +87,7 @@ impl<'a> Description<'a> {
             states: states.collect(),
             attachments: &manifest.attachments,
             budget: manifest.budget.as_ref().map(|budget| BudgetDescription::of(manifest, budget)),
+            sparsity: &manifest.sparsity,
             plans: main().flat_map(|entry| &entry.plans).map(|plan| PlanDescription::of(plan, manifest)).collect(),
         }
     }
@@ -156,6 +158,13 @@ impl fmt::Display for Description<'_> {
             writeln!(f, "\nattached: {}", self.attachments.join(", "))?;
         }
         self.budget.iter().try_for_each(|budget| write!(f, "{budget}"))?;
+        if !self.sparsity.is_empty() {
+            let rows = self.sparsity.iter().cloned().map(|note| {
+                let share = format!("{:.1}%", 100.0 * note.zeros as f64 / note.elements as f64);
+                [note.weight, share, note.pattern, note.choice, note.reason]
+            });
+            write!(f, "\nweights with many zeros, and how they are stored\n{}", table(b"<><<<", rows))?;
+        }
 
         let Some((first, others)) = self.plans.split_first() else { return Ok(()) };
         writeln!(f, "\n{}, with the nodes that each computes", count(first.dispatches.len(), "dispatch"))?;

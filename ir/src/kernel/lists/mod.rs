@@ -87,11 +87,21 @@ impl Lists {
         };
         let panels = columns.div_ceil(PANEL).next_multiple_of(2);
         Lists {
-            columns: columns.div_ceil(panels).next_multiple_of((target.vector_bytes / 2).max(16)),
+            columns: columns.div_ceil(panels).next_multiple_of(Self::narrowest(target)),
             depth: depth.div_ceil(depth.div_ceil(deepest)).next_multiple_of(unit),
             is_shared: matches!(pattern, Pattern::Blocks { columns, .. } if columns % Self::GROUP == 0),
             values,
         }
+    }
+
+    fn narrowest(target: &Cpu) -> usize {
+        (target.vector_bytes / 2).max(16)
+    }
+
+    /// The same with panels of about half the width, if they can be narrower.
+    pub fn narrower(self, target: &Cpu) -> Option<Lists> {
+        let columns = (self.columns / 2).next_multiple_of(Self::narrowest(target));
+        (columns < self.columns).then_some(Lists { columns, ..self })
     }
 
     /// Where in a group its zero points would be.

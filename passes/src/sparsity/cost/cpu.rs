@@ -1,0 +1,127 @@
+//! The times of the dense and the sparse schedule on a processor, in cycles of one core.
+//!
+//! The constants were fitted to both schedules on Zen 3; `benches/sparsity.py sweep` checks the outcome.
+
+use itertools::Itertools;
+use onrush_ir::kernel::{Lists, Values};
+use onrush_ir::{Cpu, DType};
+
+use super::{Candidate, Verdict};
+
+/// Weights up to this size stay in the last-level cache from one run to the next.
+const CACHED_BYTES: usize = 24 << 20;
+
+/// What a core reads in a cycle from that cache, and from memory.
+const CACHE_BANDWIDTH: f64 = 14.0;
+const MEMORY_BANDWIDTH: f64 = 5.0;
+
+/// The estimates are rough, so a tie goes to the dense form.
+const MOST_RELATIVE_TIME: f64 = 0.97;
+
+/// Sparse must win at every number of rows. The exception is integer codes outside decoders: they are chosen for their
+/// size, and few rows hardly wait for them in either form, so there it must win on the whole.
+pub(super) fn verdict(candidate: &Candidate, target: &Cpu) -> Verdict {
+    let lists = Lists::choose(target, candidate.shape, candidate.encoding, candidate.sparsity.pattern);
+    let model = Times { candidate, target, lists };
+    let (least, most) = (*candidate.rows.start(), *candidate.rows.end());
+    // Times repeat with each block of rows, and tend to those of very many.
+    let counts = (least..=most.min(least + Lists::most_rows(target) as i64)).chain([most.min(least.max(1024))]);
+    let ratios =
+        counts.dedup().map(|rows| (rows, model.sparse(rows as usize) / model.dense(rows as usize))).collect_vec();
+    let worst = *ratios.iter().max_by(|a, b| a.1.total_cmp(&b.1)).expect("there is a count of rows");
+    let (first, last) = (ratios[0], ratios[ratios.len() - 1]);
+
+    let is_lenient = matches!(lists.values, Values::Codes { .. }) && !candidate.is_decoder;
+    let deciding = if is_lenient { (worst.1 * last.1).sqrt() } else { worst.1 };
+    let size = model.sparse_bytes() / model.dense_bytes();
+    let is_sparse = deciding <= MOST_RELATIVE_TIME && size < 1.0;
+    let times = [first, worst, last].into_iter().dedup().enumerate().map(|(position, (rows, ratio))| {
+        let (what, plural) = (if position == 0 { " of the time" } else { "" }, if rows == 1 { "" } else { "s" });
+        format!("{ratio:.2}{what} at {rows} row{plural}")
+    });
+    let verb = if is_sparse { "takes" } else { "would take" };
+    Verdict { is_sparse, reason: format!("sparse {verb} {size:.2} of the bytes, and {}", times.format(", ")) }
+}
+
+struct Times<'a> {
+    candidate: &'a Candidate<'a>,
+    target: &'a Cpu,
+    lists: Lists,
+}
+
+impl Times<'_> {
+    fn lanes(&self) -> f64 {
+        self.target.vector_bytes as f64 / 4.0
+    }
+
+    fn elements(&self) -> f64 {
+        self.candidate.shape.iter().product::<usize>() as f64
+    }
+
+    fn dense_bytes(&self) -> f64 {
+        self.elements()
+            * match self.lists.values {
+                Values::Floats(dtype) => dtype.size() as f64,
+                Values::Codes { bits, .. } => {
+                    let parameters = (self.lists.rounds_at() - Lists::SCALES_AT) / Lists::GROUP;
+                    bits as f64 / 8.0 + parameters as f64 / self.lists.depth as f64
+                }
+            }
+    }
+
+    /// The time to read some bytes, if the whole model shrinks as this matrix does.
+    fn reading(&self, bytes: f64) -> f64 {
+        let is_cached = self.candidate.model_bytes as f64 * bytes / self.dense_bytes() <= CACHED_BYTES as f64;
+        bytes / if is_cached { CACHE_BANDWIDTH } else { MEMORY_BANDWIDTH }
+    }
+
+    fn dense(&self, rows: usize) -> f64 {
+        // For each vector of weights. Few rows wait for the latency of their sums, unless the weights are narrow.
+        let least = match self.lists.values {
+            Values::Floats(DType::F32) => 2.0,
+            Values::Floats(_) | Values::Codes { bits: 8, .. } => 1.2,
+            Values::Codes { .. } => 1.6,
+        };
+        let arithmetic = self.elements() / self.lanes() * (0.55 * rows as f64).max(least);
+        arithmetic.max(self.reading(self.dense_bytes()))
+    }
+
+    /// The groups of columns in all blocks, and the steps in all their lists.
+    fn groups_and_steps(&self) -> (f64, f64) {
+        let ([depth, columns], lists) = (self.candidate.shape, &self.lists);
+        let groups = (depth.div_ceil(lists.depth) * columns.next_multiple_of(lists.columns) / Lists::GROUP) as f64;
+        // Half a step fills up the last round, and sorting leaves lists that differ by about as much.
+        (groups, self.elements() * self.candidate.sparsity.density / Lists::GROUP as f64 * 1.02 + groups)
+    }
+
+    fn sparse_bytes(&self) -> f64 {
+        let (groups, steps) = self.groups_and_steps();
+        groups * self.lists.rounds_at() as f64 + steps / Lists::STEPS as f64 * self.lists.round_bytes() as f64
+    }
+
+    fn sparse(&self, rows: usize) -> f64 {
+        let most = Lists::most_rows(self.target);
+        let rest = if rows.is_multiple_of(most) { 0.0 } else { self.block(rows % most) };
+        ((rows / most) as f64 * self.block(most) + rest).max(self.reading(self.sparse_bytes()))
+    }
+
+    /// The arithmetic for one block of rows.
+    fn block(&self, rows: usize) -> f64 {
+        let (width, (groups, steps)) = (Lists::width(self.target, rows) as f64, self.groups_and_steps());
+        let vectors = (width / self.lanes()).ceil();
+        let step = match (self.lists.is_shared, width < self.lanes()) {
+            (false, true) => 8.0 + width,
+            (false, false) => 6.0 + 5.0 * vectors,
+            (true, true) => 2.0 + 0.75 * width,
+            (true, false) => 2.0 + 4.2 * vectors,
+        };
+        let widening = match self.lists.values {
+            Values::Floats(DType::F32) => 0.0,
+            Values::Floats(_) => 1.0,
+            Values::Codes { .. } => 4.0,
+        };
+        let transposing = if rows == 1 { 1.0 } else { 8.0 * vectors };
+        let edges = self.candidate.shape.iter().sum::<usize>() as f64;
+        steps * (step + widening) + groups * (16.0 + 12.0 * vectors) + edges * transposing
+    }
+}
