@@ -31,6 +31,21 @@ fn compiling_again_gives_the_same_bytes() {
 }
 
 #[test]
+fn pruning_reports_its_error_and_inspect_tells_what_became_of_the_zeros() {
+    let folder = Folder::new();
+    let said = folder.succeed("compile digits.onnx -o pruned.rush --prune 0.5");
+    assert!(said.contains("\npruning changed 1 tensor by "), "{said}");
+    let error = folder.json("compile digits.onnx -o pruned.rush --prune 2:4")["pruning"]["error"].as_f64().unwrap();
+    assert!((0.1..0.6).contains(&error), "{error}");
+
+    let note = &folder.json("inspect pruned.rush")["sparsity"][0];
+    assert_eq!([&note["zeros"], &note["pattern"], &note["choice"]], [&json!(2560), &json!("2:4"), &json!("dense")]);
+    let shown = folder.succeed("inspect pruned.rush");
+    assert!(shown.contains("50.0%  2:4  dense  sparse would take "), "{shown}");
+    assert!(folder.fail("compile digits.onnx --prune 80", 2).contains("such as 0.8, or 2:4"));
+}
+
+#[test]
 fn options_reach_the_compiler() {
     let folder = Folder::new();
     folder.succeed("compile digits.onnx -o plain.rush --dim batch=1..4 --disable fusion --disable layout --strict");

@@ -5,7 +5,7 @@ use onrush_ir::{Binary, Reducer};
 use super::*;
 
 /// Windows over the axes from 2 on, with padding on both sides, and the sizes that they give.
-fn windows(shape: &[Dim], taps: &[usize], stride: i64, padding: i64) -> (Vec<WindowAxis>, Vec<Dim>) {
+pub fn windows(shape: &[Dim], taps: &[usize], stride: i64, padding: i64) -> (Vec<WindowAxis>, Vec<Dim>) {
     let axis = |&size: &usize| WindowAxis { size: Dim::new(size as i64), stride, dilation: 1, before: padding.into() };
     let result = |(size, &taps): (&Dim, &usize)| ((size + 2 * padding - taps as i64).floor_div(stride) + 1).max(0);
     (taps.iter().map(axis).collect(), shape[2..].iter().zip(taps).map(result).collect())
@@ -19,8 +19,13 @@ pub fn conv<const N: usize>(
     stride: i64,
     padding: i64,
 ) -> Value {
-    let (shape, dtype) = (case.graph.shape(x).to_vec(), case.graph.dtype(x));
-    let w = case.weight(if dtype == DType::U8 { DType::I8 } else { dtype }, &filters);
+    let dtype = case.graph.dtype(x);
+    let weight = case.data(if dtype == DType::U8 { DType::I8 } else { dtype }, &filters);
+    conv_with(case, x, weight, groups, stride, padding)
+}
+
+pub fn conv_with(case: &mut Case, x: Value, weight: Weight, groups: usize, stride: i64, padding: i64) -> Value {
+    let (shape, filters, w) = (case.graph.shape(x).to_vec(), weight.shape().to_vec(), case.graph.constant(weight));
     let (axes, space) = windows(&shape, &filters[2..], stride, padding);
     case.graph.conv(x, w, groups, axes, &[&[shape[0].clone(), Dim::new(filters[0] as i64)], &space[..]].concat())
 }

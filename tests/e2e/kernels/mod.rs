@@ -1,6 +1,7 @@
 //! Each family of kernel against the reference interpreter, on seeded random shapes, for each shape of vector unit.
 
 mod attention;
+mod channels;
 mod convolution;
 mod fusion;
 mod grouped;
@@ -9,6 +10,7 @@ mod pieces;
 mod product;
 mod spill;
 mod tiles;
+mod sparse;
 
 use fastrand::Rng;
 use onrush::runtime::{self, Session, TensorView, Threads};

@@ -70,7 +70,9 @@ impl Finder {
         let sinks = web.sinks.iter().filter_map(|&sink| Multiplier::of(graph, sink)).collect_vec();
         let (mut is_kept, mut inputs) = (vec![false; web.channels], vec![]);
         for (&value, sink) in web.sinks.iter().zip(&sinks) {
-            let known = izip!(self.empty(sink.weight, sink.depth_axis), &constants[&graph[value].operands[0]]);
+            let empty = self.empty(sink.weight, sink.depth_axis);
+            let unread = empty.chunks(empty.len() / web.channels).map(|run| !run.contains(&false));
+            let known = izip!(unread, &constants[&graph[value].operands[0]]);
             let known = known.map(|(is_unread, constant)| match is_unread {
                 true => Some(0.0),
                 false => constant.map(|constant| constant.to_f64()).filter(|constant| constant.is_finite()),
@@ -94,11 +96,19 @@ impl Finder {
             let note = note(weight, weight.len() / all * dead, "dead channels", "removed", reason);
             self.notes.extend((!self.notes.contains(&note)).then_some(note));
         }
+        let run = |member: Value| {
+            graph.shape(member)[web.axes[&member]].known().map_or(1, |size| size as usize / web.channels)
+        };
         for (&sink, inputs) in web.sinks.iter().zip(inputs) {
             let folded = izip!(inputs, &is_kept).map(|(known, &is_kept)| known.filter(|_| !is_kept).unwrap_or(0.0));
-            cuts.folded.insert(sink, folded.collect());
+            let run = run(graph[sink].operands[0]);
+            cuts.folded.insert(sink, folded.flat_map(|constant| std::iter::repeat_n(constant, run)).collect());
         }
-        cuts.values.extend(web.axes.iter().map(|(&member, &axis)| (member, (axis, kept.clone()))));
+        for (&member, &axis) in &web.axes {
+            let run = run(member);
+            cuts.values
+                .insert(member, (axis, kept.iter().flat_map(|channel| channel * run..(channel + 1) * run).collect()));
+        }
     }
 
     /// Keeps a few dead channels where that leaves whole vectors, and whole blocks for rounding.

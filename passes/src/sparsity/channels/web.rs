@@ -43,7 +43,7 @@ pub(super) fn depthwise_filters(graph: &Graph, value: Value) -> Option<&Weight> 
 /// reads them but each other and the sinks.
 pub(super) struct Web {
     pub channels: usize,
-    /// Each member, with the axis of its channels.
+    /// Each member, with the axis of its channels. In an image that is flattened for a product, each is a run of it.
     pub axes: BTreeMap<Value, usize>,
     /// The multipliers that sum over the channels.
     pub sinks: BTreeSet<Value>,
@@ -74,12 +74,31 @@ impl Web {
                     web.sinks.insert(user);
                     continue;
                 }
+                if flattens(graph, user, axis) {
+                    let is_sink =
+                        |&next: &Value| graph[next].op == Op::Contract && Multiplier::of(graph, next).is_some();
+                    (users[user.index()].iter().all(is_sink) && !graph.outputs.contains(&user)).then_some(())?;
+                    web.axes.insert(user, graph.rank(user) - 1);
+                    web.sinks.extend(&users[user.index()]);
+                    continue;
+                }
                 let carries =
                     |&along: &usize| carriers(graph, user, along).is_some_and(|all| all.contains(&(value, axis)));
                 pending.push((user, (0..graph.rank(user)).find(carries)?));
             }
         }
         Some(web)
+    }
+}
+
+/// Whether a value joins an axis of its operand with all the later ones, which hold several elements.
+fn flattens(graph: &Graph, value: Value, axis: usize) -> bool {
+    let from = &graph.shape(graph[value].operands[0]);
+    graph[value].op == Op::Reshape && {
+        let joined = from[axis..].iter().product::<Dim>();
+        joined.known().is_some_and(|size| size > 0)
+            && joined != from[axis]
+            && graph.shape(value).last() == Some(&joined)
     }
 }
 
