@@ -32,7 +32,7 @@ impl Draft {
             decoder: program.decoder.clone(),
             attachments: files.iter().map(|file| file.name.into()).collect(),
             budget: None,
-            sparsity: program.sparsity,
+            sparsity: program.sparsity.clone(),
         };
         Self { program, manifest, kernels, code: vec![], weights }
     }

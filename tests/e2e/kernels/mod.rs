@@ -8,9 +8,9 @@ mod grouped;
 mod loops;
 mod pieces;
 mod product;
+mod sparse;
 mod spill;
 mod tiles;
-mod sparse;
 
 use fastrand::Rng;
 use onrush::runtime::{self, Session, TensorView, Threads};

@@ -220,7 +220,8 @@ fn pieces_fit_their_limit_and_change_no_bit() {
     let y = case.layer(&sizes()[..1], weight);
     let (whole, feed) = (compile(case.model(&[y]), &case.options), case.feed([35, 1, 1]));
     for limit in [20_000, 5_000] {
-        let (limits, folder) = (Limits { weight: Some(limit as u64) }, tempfile::tempdir().unwrap());
+        let (limits, folder) =
+            (Limits { weight: Some(limit as u64), ..Limits::default() }, tempfile::tempdir().unwrap());
         let weights = limits.lower(case.model(&[y]), &case.options).1.weights;
         assert!(weights.iter().all(|weight| weight.stored_bytes() <= limit), "{weights:?}");
         limits.compile(case.model(&[y]), &folder.path().join("model.rush"), &case.options).unwrap();

@@ -5,8 +5,7 @@
 //! panel    some columns, which are one tile of work: a block for each range of the depth
 //! block    its columns, fullest first, in groups of 8
 //! group    the number of rounds, as a u32; the 8 columns, a byte each; any scales, then zero points; the rounds
-//! round    the values of 2 steps; their rows in the block, a byte each
-//! step     the next element of each of the 8 columns
+//! round    the next 2 entries of each column: the 16 values, then their rows in the block, a byte each
 //! ```
 //!
 //! The lists of a group are padded to one length, so that one loop walks them all. Sorting keeps the padding to a few
@@ -42,7 +41,7 @@ pub struct Lists {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Values {
     Floats(DType),
-    /// The parts of a [`crate::Quantized`] matrix. With 4 bits, the codes of a round's two steps share a byte, the
+    /// The parts of a [`crate::Quantized`] matrix. With 4 bits, the two codes of a column in a round share a byte, the
     /// first in the lower half. A group has a scale for each `block` rows of each column.
     Codes {
         bits: usize,
@@ -54,13 +53,15 @@ pub enum Values {
 
 impl Lists {
     pub const GROUP: usize = 8;
+    /// The entries of one column in a round, and of all.
     pub const STEPS: usize = 2;
+    pub const ENTRIES: usize = Self::GROUP * Self::STEPS;
     /// Where in a group its columns are, and where its scales would be.
     pub const COLUMNS_AT: usize = 4;
     pub const SCALES_AT: usize = Self::COLUMNS_AT + Self::GROUP;
 
-    /// The most rows of the left operand that a kernel takes through the lists at once. Each element then costs four
-    /// loads for its multiply-adds and one for itself.
+    /// The most rows of the left operand that a kernel takes through the lists at once. More would leave the cache room
+    /// for shallow blocks alone, and fewer would spend more on reading each entry than on using it.
     pub fn most_rows(target: &Cpu) -> usize {
         4 * (target.vector_bytes / 4).max(8)
     }
@@ -122,17 +123,17 @@ impl Lists {
         }
     }
 
-    /// Where in a round the row of an element is, given its step and its place in the group.
-    pub fn row_at(&self, step: usize, member: usize) -> usize {
+    /// Where in a round the rows are. Shared lists have those of one column.
+    pub fn rows_at(&self) -> usize {
         let bits = match self.values {
             Values::Floats(dtype) => 8 * dtype.size(),
             Values::Codes { bits, .. } => bits,
         };
-        Self::STEPS * Self::GROUP * bits / 8 + if self.is_shared { step } else { step * Self::GROUP + member }
+        Self::ENTRIES * bits / 8
     }
 
     pub fn round_bytes(&self) -> usize {
-        self.row_at(Self::STEPS, 0).next_multiple_of(4)
+        self.rows_at() + if self.is_shared { size_of::<u32>() } else { Self::ENTRIES }
     }
 }
 

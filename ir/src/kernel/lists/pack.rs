@@ -94,11 +94,13 @@ impl Lists {
             for position in 0..rounds(group) * Self::STEPS {
                 let round = &mut out[self.rounds_at() + position / Self::STEPS * self.round_bytes()..];
                 let step = position % Self::STEPS;
-                round[self.row_at(step, member)] = rows.get(position).copied().unwrap_or(self.depth as u8);
+                let entry = member * Self::STEPS + step;
+                round[self.rows_at() + if self.is_shared { step } else { entry }] =
+                    rows.get(position).copied().unwrap_or(self.depth as u8);
                 match (rows.get(position).map_or(&[][..], |&row| element(values, row.into(), *column)), self.values) {
                     (&[code], Values::Codes { bits: 4, .. }) => round[member] |= (code & 15) << (4 * step),
                     (bytes, _) => {
-                        round[(step * Self::GROUP + member) * bytes.len()..][..bytes.len()].copy_from_slice(bytes);
+                        round[entry * bytes.len()..][..bytes.len()].copy_from_slice(bytes);
                     }
                 }
             }

@@ -5,7 +5,6 @@ use onrush_ir::DType;
 use onrush_ir::kernel::{Lists, Values};
 
 use super::SparseSchedule;
-use crate::cpu::product::SUMS_IN_FLIGHT;
 use crate::cpu::product::rhs::STREAM_DISTANCE;
 use crate::cpu::register_tile::CACHE_LINE;
 use crate::cpu::tiles::Call;
@@ -13,6 +12,10 @@ use crate::mlir::Value;
 
 const GROUP: usize = Lists::GROUP;
 const STEPS: usize = Lists::STEPS;
+const ENTRIES: usize = Lists::ENTRIES;
+
+/// The entries whose rows are read with one load, and whose values are with another. Loads are what bounds these loops.
+const QUAD: usize = 4;
 
 /// A group, with the slots of its block and of the panel's sums.
 struct Walk<'b> {
@@ -36,7 +39,7 @@ impl SparseSchedule<'_> {
         let (lists, rounds) = (self.lists, group.to(DType::U32).load(1).cast(DType::I64));
         let walk = Walk { lists, group, rounds, slots, sums: call.part(&self.sums), width };
         if width < self.lanes {
-            walk.side_by_side(self.lanes.min(GROUP * width));
+            walk.side_by_side(self.lanes);
         } else {
             walk.by_broadcasts(self.lanes, self.registers, call.part(&self.widened));
         }
@@ -51,8 +54,7 @@ impl<'b> Walk<'b> {
         let is_narrow = self.lists.values != Values::Floats(DType::F32);
         if is_narrow {
             self.fold(&[], |number, round, _| {
-                let row = widened.at(number * (STEPS * GROUP));
-                (0..STEPS).for_each(|step| row.plus(step * GROUP).store(self.values(round, step)));
+                widened.at(number * ENTRIES).store(self.values(round));
                 vec![]
             });
         }
@@ -65,11 +67,12 @@ impl<'b> Walk<'b> {
             let sums = self.fold(&start, |number, round, sums| {
                 // Each pass prefetches its share.
                 self.prefetch(round.at(first * (bytes / GROUP)), bytes / passes);
-                let values = if is_narrow { widened.at(number * (STEPS * GROUP)) } else { round.to(DType::F32) };
-                let (rows, mut sums) = (if self.lists.is_shared { round } else { round.at(first) }, sums.to_vec());
+                let values = if is_narrow { widened.at(number * ENTRIES) } else { round.to(DType::F32) };
+                let (count, mut sums) = (members * STEPS, sums.to_vec());
+                let weights = self.broadcasts(values.at(first * STEPS), count, lanes);
+                let slots = self.slots(round, first * STEPS, count);
                 for (step, member) in (0..STEPS).cartesian_product(0..members) {
-                    let weight = values.at(first).plus(step * GROUP + member).load(1).splat(lanes);
-                    let slot = self.slot(rows, step, member);
+                    let (weight, slot) = (weights[member * STEPS + step], slots[member * STEPS + step]);
                     for (at, sum) in sums[member * vectors..][..vectors].iter_mut().enumerate() {
                         *sum = slot.plus(at * lanes).load(lanes).mul_add(weight, *sum);
                     }
@@ -84,33 +87,26 @@ impl<'b> Walk<'b> {
     /// instruction, and every target has it.
     fn side_by_side(&self, lanes: usize) {
         let (b, width) = (self.group.builder(), self.width);
-        let (members, vectors) = (lanes / width, GROUP * width / lanes);
-        let chains = if vectors * STEPS <= SUMS_IN_FLIGHT / 2 { STEPS } else { 1 };
-        let sums = self.fold(&vec![b.zero(DType::F32, lanes); chains * vectors], |_, round, sums| {
+        let entries = lanes / width;
+        let sums = self.fold(&vec![b.zero(DType::F32, lanes); ENTRIES / entries], |_, round, sums| {
             self.prefetch(round, self.lists.round_bytes());
-            let mut sums = sums.to_vec();
-            for step in 0..STEPS {
-                let values = self.values(round, step);
-                for (at, sum) in sums[step % chains * vectors..][..vectors].iter_mut().enumerate() {
-                    let repeated = |member: usize| match self.slot(round, step, at * members + member).load(width) {
-                        slot if width == 1 => slot.splat(lanes),
-                        slot => slot.shuffle(slot, (0..lanes).map(|lane| lane % width)),
-                    };
-                    let distinct = if self.lists.is_shared { 1 } else { members };
-                    let slots = blended(&(0..distinct).map(repeated).collect_vec(), width);
-                    let weights = values.shuffle(values, (0..lanes).map(|lane| at * members + lane / width));
-                    *sum = slots.mul_add(weights, *sum);
-                }
-            }
-            sums
+            let (values, slots) = (self.values(round), self.slots(round, b.int(0), ENTRIES));
+            let repeated = |slot: &Value<'b>| match slot.load(width) {
+                slot if width == 1 => slot.splat(lanes),
+                slot => slot.shuffle(slot, (0..lanes).map(|lane| lane % width)),
+            };
+            let distinct = if self.lists.is_shared { STEPS } else { entries };
+            let added = |(first, &sum): (usize, &Value<'b>)| {
+                let slots = blended(&slots[first..][..distinct].iter().map(repeated).collect_vec(), width);
+                slots.mul_add(values.shuffle(values, (0..lanes).map(|lane| first + lane / width)), sum)
+            };
+            (0..).step_by(entries).zip(sums).map(added).collect()
         });
-        for at in 0..vectors {
-            let sum = sums[at..].iter().copied().step_by(vectors).reduce(|a, b| a + b).expect("there is a chain");
-            // The columns of shared lists are in order.
-            let run = if self.lists.is_shared { lanes } else { width };
-            for lane in (0..lanes).step_by(run) {
-                let home = self.home(b.int(at * members + lane / width));
-                home.store(home.load(run) + sum.shuffle(sum, lane..lane + run));
+        for (first, sum) in (0..).step_by(entries).zip(sums) {
+            let both = sum + sum.shuffle(sum, (0..lanes).map(|lane| lane ^ width));
+            for lane in (0..lanes).step_by(STEPS * width) {
+                let home = self.home(b.int((first + lane / width) / STEPS));
+                home.store(home.load(width) + both.shuffle(both, lane..lane + width));
             }
         }
     }
@@ -136,25 +132,53 @@ impl<'b> Walk<'b> {
         self.sums.at(self.group.plus(Lists::COLUMNS_AT).at(member).load(1).cast(DType::I64) * self.width)
     }
 
-    /// The slot that an element multiplies.
-    fn slot(&self, round: Value<'b>, step: usize, member: usize) -> Value<'b> {
-        self.slots.at(round.plus(self.lists.row_at(step, member)).load(1).cast(DType::I64) * self.width)
+    /// The slots that some entries of a round multiply.
+    fn slots(&self, round: Value<'b>, first: Value<'b>, count: usize) -> Vec<Value<'b>> {
+        let rows = round.plus(self.lists.rows_at());
+        let (rows, distinct) = if self.lists.is_shared { (rows, STEPS) } else { (rows.at(first), count) };
+        let dtype = if distinct < QUAD { DType::U16 } else { DType::U32 };
+        let words =
+            (0..distinct).step_by(QUAD).map(|at| rows.plus(at).to(dtype).load(1).cast(DType::I64)).collect_vec();
+        let slot = |entry: usize| self.slots.at((words[entry / QUAD] >> (entry % QUAD * 8) & 255) * self.width);
+        (0..count).map(|entry| slot(entry % distinct)).collect()
     }
 
-    /// The values of a step, as `F32`.
-    fn values(&self, round: Value<'b>, step: usize) -> Value<'b> {
+    /// Each of some `F32` values in every lane. Shared lists have loads to spare.
+    fn broadcasts(&self, values: Value<'b>, count: usize, lanes: usize) -> Vec<Value<'b>> {
+        if self.lists.is_shared || count < QUAD {
+            return (0..count).map(|entry| values.plus(entry).load(1).splat(lanes)).collect();
+        }
+        let of_quad = |first: usize| {
+            let quad = values.plus(first).load(QUAD);
+            let quads = quad.shuffle(quad, (0..lanes).map(|lane| lane % QUAD));
+            // LLVM would turn each of the shuffles back into a load.
+            let quads = quad.builder().intrinsic("llvm.arithmetic.fence", &[quads], quads.ty());
+            (0..QUAD).map(move |entry| quads.shuffle(quads, (0..lanes).map(|lane| lane / QUAD * QUAD + entry)))
+        };
+        (0..count).step_by(QUAD).flat_map(of_quad).collect()
+    }
+
+    /// The values of a round, as `F32`.
+    fn values(&self, round: Value<'b>) -> Value<'b> {
         let (bits, block, scales, zeros) = match self.lists.values {
-            Values::Floats(dtype) => return round.to(dtype).plus(step * GROUP).load(GROUP).cast(DType::F32),
+            Values::Floats(dtype) => return round.to(dtype).load(ENTRIES).cast(DType::F32),
             Values::Codes { bits, block, scales, zeros } => (bits, block, scales, zeros),
         };
-        let bytes = |at: usize| round.to(DType::I8).plus(at).load(GROUP).cast(DType::I32);
-        let codes = if bits == 8 { bytes(step * GROUP) } else { (bytes(0) << (28 - 4 * step)) >> 28 };
-        let rows = round.plus(self.lists.row_at(step, 0)).load(if self.lists.is_shared { 1 } else { GROUP });
-        let rows = rows.cast(DType::I32).splat(GROUP);
+        let codes = round.to(DType::I8).load(ENTRIES * bits / 8).cast(DType::I32);
+        let codes = match bits {
+            8 => codes,
+            _ => (codes << 28 >> 28).shuffle(codes >> 4, (0..ENTRIES).map(|at| at % STEPS * GROUP + at / STEPS)),
+        };
+        let distinct = if self.lists.is_shared { STEPS } else { ENTRIES };
+        let rows = round.plus(self.lists.rows_at()).load(distinct).cast(DType::I32);
+        let rows = rows.shuffle(rows, (0..ENTRIES).map(|entry| entry % distinct));
         let parameter = |start: usize, dtype: DType| {
-            let of = |number: usize| self.group.plus(start).to(dtype).plus(number * GROUP).read(GROUP).cast(DType::F32);
-            (1..self.lists.depth / block)
-                .fold(of(0), |earlier, number| rows.below(number * block).select(earlier, of(number)))
+            let of = |number: usize| {
+                let by_column = self.group.plus(start).to(dtype).plus(number * GROUP).read(GROUP).cast(DType::F32);
+                by_column.shuffle(by_column, (0..ENTRIES).map(|entry| entry / STEPS))
+            };
+            let pick = |earlier, number: usize| rows.below(number * block).select(earlier, of(number));
+            (1..self.lists.depth / block).fold(of(0), pick)
         };
         let codes = codes.cast(DType::F32);
         zeros.map_or(codes, |zeros| codes - parameter(self.lists.zeros_at(), zeros))
