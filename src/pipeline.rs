@@ -9,6 +9,7 @@ use onrush_passes::{self as passes, Lowered, Program, Rounding, Settings};
 use crate::companions::Companion;
 use crate::draft::Draft;
 use crate::report::Losses;
+pub use crate::report::host_steps;
 use crate::{Error, Options, Pass, Report, budget};
 
 /// Compiles an imported model to an artifact.

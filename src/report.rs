@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use onrush_artifact::{Budget, Footprint, Manifest};
+use onrush_artifact::{Budget, Demand, Footprint, Manifest, Plan, Rows, Step};
 use onrush_passes as passes;
 
 /// Figures about a new artifact.
@@ -18,6 +18,9 @@ pub struct Report {
     /// What pruning has done to the weights, if it was asked for.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pruning: Option<Loss>,
+    /// The nodes whose results the host waits for in the middle of a run on a GPU, such as a size or a condition.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub host_steps: Vec<String>,
     /// What rounding has done to the weights, if any were rounded.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rounding: Option<Loss>,
@@ -70,7 +73,15 @@ impl Report {
     pub(crate) fn new(manifest: &Manifest, bytes: u64) -> Self {
         let kernels = manifest.targets.iter().map(|target| target.kernels.len()).sum();
         let offload = manifest.budget.as_ref().map(|budget| Offload::new(manifest, budget));
-        Self { bytes, offload, weight_bytes: manifest.weights_size(), kernels, pruning: None, rounding: None }
+        Self {
+            bytes,
+            offload,
+            weight_bytes: manifest.weights_size(),
+            kernels,
+            host_steps: host_steps(manifest),
+            pruning: None,
+            rounding: None,
+        }
     }
 
     pub(crate) fn with_losses(self, Losses { pruning, rounding }: &Losses) -> Self {
@@ -102,4 +113,30 @@ impl fmt::Display for Loss {
         let (plural, error, worst) = (if *tensors == 1 { "" } else { "s" }, 100.0 * error, 100.0 * worst_error);
         write!(f, "{tensors} tensor{plural} by {error:.3}% in norm; {worst_tensor:?} the most, by {worst:.3}%")
     }
+}
+
+/// Names each host step of any plan once, by the last of the nodes that its kernel computes.
+pub fn host_steps(manifest: &Manifest) -> Vec<String> {
+    let mut names = Vec::new();
+    let mut add = |plan: &Plan| {
+        let (awaited, mut written) = (manifest.host_steps(plan), std::collections::HashMap::new());
+        Step::visit(&plan.steps, &mut |step| match step {
+            Step::Dispatch(dispatch) => {
+                let kernel = &manifest.targets[plan.target as usize].kernels[dispatch.kernel.index()];
+                written.extend(dispatch.writes.iter().map(|&to| (to, dispatch.nodes.last().unwrap_or(&kernel.name))));
+            }
+            Step::Copy { from, to, .. } => written.extend(written.get(from).map(|&name| (*to, name))),
+            Step::Read { from, .. }
+            | Step::Rows(Rows { indices: from, .. })
+            | Step::Load { when: Some(Demand { counts: from, .. }), .. }
+                if awaited.iter().any(|&awaited| std::ptr::eq(awaited, step)) =>
+            {
+                let name = written.get(from).map_or("a state", |name| name.as_str()).to_owned();
+                names.extend((!names.contains(&name)).then_some(name));
+            }
+            _ => {}
+        });
+    };
+    manifest.entries.iter().flat_map(|entry| &entry.plans).for_each(&mut add);
+    names
 }

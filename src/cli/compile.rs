@@ -9,7 +9,7 @@ use onrush_artifact::Size;
 use onrush_run::{Result, print, print_json};
 
 use super::flags::{CompilerArgs, DimArgs, one_of};
-use super::format::{bytes, count};
+use super::format::{bytes, count, host_steps};
 
 #[derive(Args)]
 pub struct Compile {
@@ -73,6 +73,9 @@ impl Compile {
             left_out
                 .iter()
                 .try_for_each(|entry| print(format_args!("the entry '{entry}' does not fit, and is left out")))?;
+        }
+        if !report.host_steps.is_empty() {
+            print(host_steps(&report.host_steps))?;
         }
         report.losses().into_iter().try_for_each(print)
     }

@@ -52,3 +52,9 @@ pub fn table<const N: usize>(alignment: &[u8; N], rows: impl IntoIterator<Item =
     };
     rows.iter().map(line).collect()
 }
+
+/// Says after which nodes a GPU has to wait for the host.
+pub fn host_steps(nodes: &[String]) -> String {
+    let steps = count(nodes.len(), "host step");
+    format!("{steps}: the host waits for the GPU to compute {}", printable(&nodes.join(", ")))
+}

@@ -1,5 +1,6 @@
 //! The CUDA back end: a schedule for each family of kernel, then MLIR's gpu and nvvm dialects, LLVM, and PTX.
 
+mod attention;
 mod call;
 mod loops;
 mod product;
@@ -47,7 +48,7 @@ fn schedule<'k>(kernel: &'k Kernel, gpu: &Gpu) -> Box<dyn Schedule + 'k> {
     match &kernel.family {
         Family::Loops(loops) => loops::schedule(kernel, loops),
         Family::Product(product) => product::schedule(kernel, product, gpu),
-        Family::Attention(_) => unimplemented!("attention on a GPU"),
+        Family::Attention(attention) => Box::new(attention::AttentionSchedule::new(kernel, attention, gpu)),
         Family::Sort(sort) => Box::new(sort::SortSchedule::new(sort, gpu)),
         Family::Winograd(_) => unreachable!("lowering keeps Winograd's filtering for CPUs"),
     }

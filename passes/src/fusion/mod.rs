@@ -210,7 +210,8 @@ impl Walk<'_> {
                     let is_shared = node.ty.elements().below(FEW_ROWS) && results.iter().any(|size| *size != 1);
                     is_long && ((is_nested && is_alone) || is_shared)
                 };
-                repeats <= 0.0 && uses.iter().all(|used| used.site == Site::Loops && !serializes(used))
+                let suits = |used: &Use| used.site == Site::Loops && !serializes(used) && !self.scatters(value, used);
+                repeats <= 0.0 && uses.iter().all(suits)
             }
             Op::Concat { .. } => node.operands.len() <= MOST_INLINED_PIECES && repeats <= 0.0,
             _ if cost.is_generated && cost.instructions <= cost::GENERATED && self.is_large(value) => true,
@@ -220,6 +221,18 @@ impl Walk<'_> {
                 repeats * f64::from(cost.instructions.max(1)) <= budget
             }
         }
+    }
+
+    /// Whether a GPU's neighbouring threads would read far apart at each tap of a window, because the kernel goes through
+    /// it in another order than its own. A transposition afterwards costs much less.
+    fn scatters(&self, value: Value, used: &Use) -> bool {
+        let innermost = long_axes(&self.orders[value], self.graph.shape(value)).last();
+        let fastest =
+            used.nest.iter().rfind(|index| *index.extent() != 1).filter(|index| index.id() <= used.last_parallel);
+        let is_window = !matches!(self.graph[value].op, Op::Reduce { .. });
+        self.is_gpu
+            && is_window
+            && innermost.zip(fastest).is_some_and(|(axis, index)| !used.at.index[axis].mentions(index))
     }
 
     /// Whether a value has several axes that are worth looping over.

@@ -17,14 +17,18 @@ use crate::fusion::{is_depthwise, is_narrow};
 /// copy of the input.
 const FEW_CHANNELS: i64 = 16;
 
+/// The elements that a block of a GPU's threads reduces, when they are to become one.
+const CHUNK: i64 = 4096;
+
 /// Lays out every variant of a model.
 pub fn layout(model: &mut Model, settings: &Settings) {
     for variant in &mut model.variants {
-        variant.graph = variant.graph.rewrite_nested(&mut |graph| arrange(graph, settings.layout));
+        variant.graph = variant.graph.rewrite_nested(&mut |graph| arrange(graph, settings));
     }
 }
 
-fn arrange(old: &Graph, propagate: bool) -> Graph {
+fn arrange(old: &Graph, settings: &Settings) -> Graph {
+    let propagate = settings.layout;
     let mut orders = Orders::new(propagate);
     let mut graph = old.rebuild(|graph, value, new| {
         let node = &old[value];
@@ -38,7 +42,12 @@ fn arrange(old: &Graph, propagate: bool) -> Graph {
             _ if !propagate => None,
             Op::Conv { groups, axes } => Some(layout.convolution(&operands, *groups, axes, &node.ty)),
             Op::Contract => Some(layout.product(operands[0], operands[1], &node.ty)),
-            Op::Reduce { reducer, axes } => layout.whole_reduction(*reducer, operands[0], axes, &node.ty.shape),
+            Op::Reduce { reducer, axes } => {
+                let by_rows = layout.whole_reduction(*reducer, operands[0], axes, &node.ty.shape);
+                by_rows.or_else(|| {
+                    settings.target.gpu().and_then(|_| layout.in_chunks(*reducer, operands[0], &node.ty.shape))
+                })
+            }
             Op::Window { reducer, axes } => separated(graph, *reducer, operands[0], axes, &node.ty.shape),
             Op::Map(_) => {
                 let same = graph.add(node.op.clone(), &operands, node.ty.clone());
@@ -141,6 +150,29 @@ impl Layout<'_> {
         let rows = self.graph.reduce(reducer, x, &long[start..]);
         let rows = self.arranged(rows, order);
         Some(self.graph.reduce(reducer, rows, axes))
+    }
+
+    /// The same for data without long rows, which is cut into chunks and a rest. One tile is a hundredth of a GPU.
+    fn in_chunks(&mut self, reducer: Reducer, x: Value, shape: &[Dim]) -> Option<Value> {
+        let count = self.graph[x].ty.elements();
+        if shape.iter().any(|size| *size != 1) || count.below(4 * CHUNK) {
+            return None;
+        }
+        let order = self.orders.update(self.graph)[x].clone();
+        let (x, chunks) = (self.graph.transpose(x, &order), count.floor_div(CHUNK));
+        let x = self.graph.reshape(x, std::slice::from_ref(&count));
+        let (whole, rest) = (
+            self.graph.narrow(x, 0, 0, &chunks * CHUNK),
+            self.graph.narrow(x, 0, &chunks * CHUNK, count.modulo(CHUNK)),
+        );
+        let whole = self.graph.reshape(whole, &[chunks, CHUNK.into()]);
+        let each = self.graph.reduce(reducer, whole, &[1]);
+        let each = self.arranged(each, vec![0, 1]);
+        let parts = [(each, &[0, 1][..]), (rest, &[0])].map(|(part, axes)| {
+            let reduced = self.graph.reduce(reducer, part, axes);
+            self.graph.reshape(reduced, shape)
+        });
+        Some(self.graph.binary(reducer.binary(), parts[0], parts[1]))
     }
 }
 

@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::budget::BudgetDescription;
 use super::{PortDescription, write_ports};
-use crate::cli::format::{bytes, count, table};
+use crate::cli::format::{bytes, count, host_steps, table};
 
 #[derive(Serialize)]
 pub struct Description<'a> {
@@ -24,6 +24,8 @@ pub struct Description<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     budget: Option<BudgetDescription<'a>>,
     sparsity: &'a [SparsityNote],
+    #[serde(skip_serializing_if = "Option::is_none")]
+    host_steps: Option<Vec<String>>,
     plans: Vec<PlanDescription<'a>>,
 }
 
@@ -88,6 +90,11 @@ impl<'a> Description<'a> {
             attachments: &manifest.attachments,
             budget: manifest.budget.as_ref().map(|budget| BudgetDescription::of(manifest, budget)),
             sparsity: &manifest.sparsity,
+            host_steps: manifest
+                .targets
+                .iter()
+                .any(|target| target.is_cuda())
+                .then(|| onrush::pipeline::host_steps(manifest)),
             plans: main().flat_map(|entry| &entry.plans).map(|plan| PlanDescription::of(plan, manifest)).collect(),
         }
     }
@@ -145,6 +152,9 @@ impl fmt::Display for Description<'_> {
                 bytes(*code_bytes),
                 features.join(" ")
             )?;
+        }
+        if let Some(nodes) = &self.host_steps {
+            writeln!(f, "{}", if nodes.is_empty() { "no host steps".into() } else { host_steps(nodes) })?;
         }
         write_ports(f, "inputs", &self.inputs)?;
         write_ports(f, "outputs", &self.outputs)?;

@@ -60,11 +60,22 @@ fn options_reach_the_compiler() {
 fn each_stage_is_emitted_as_text_instead_of_an_artifact() {
     let folder = Folder::without_artifact();
     for stage in onrush::Stage::NAMES {
-        folder.succeed(&format!("compile digits.onnx --emit {stage} -o stages/{stage}"));
+        let target = if *stage == "ptx" { "cuda:sm_90" } else { "host" };
+        folder.succeed(&format!("compile digits.onnx --target {target} --emit {stage} -o stages/{stage}"));
         let first = &folder.list(&format!("stages/{stage}"))[0];
         assert!(String::from_utf8(folder.read(&format!("stages/{stage}/{first}"))).unwrap().lines().count() > 3);
     }
     assert!(!folder.path("digits.rush").exists());
+}
+
+#[test]
+fn options_for_a_gpu_need_one_as_the_target() {
+    let folder = Folder::without_artifact();
+    for flags in ["--tf32", "--emit ptx -o stages"] {
+        assert!(folder.fail(&format!("compile digits.onnx {flags}"), 2).contains("a target such as cuda:sm_80"));
+    }
+    assert_eq!(folder.json("compile digits.onnx --target cuda:sm_80 --tf32")["target"], "cuda:sm_80");
+    assert!(folder.succeed("inspect digits.rush").contains("needs sm_80\nno host steps\n"));
 }
 
 #[test]

@@ -8,30 +8,34 @@ pub fn op(fill: Option<f64>, has_bias: bool, zero_nan: bool) -> Op {
     Op::Attention(Attention { scale: float(0.7), cap: None, floor: None, has_bias, fill: fill.map(float), zero_nan })
 }
 
+pub fn operands(case: &mut Case, depth: i64, width: i64) -> ([Value; 3], [Dim; 4]) {
+    widened_operands(case, DType::F32, depth.into(), width.into())
+}
+
 /// Four heads of queries over two of keys and values, and the shape of the scores.
-fn operands(case: &mut Case, depth: i64, width: i64) -> ([Value; 3], [Dim; 4]) {
+pub fn widened_operands(case: &mut Case, dtype: DType, depth: Dim, width: Dim) -> ([Value; 3], [Dim; 4]) {
     let [batch, queries, keys] = sizes();
-    let q = case.input(DType::F32, &[batch.clone(), queries.clone(), 4.into(), depth.into()]);
+    let q = case.input(dtype, &[batch.clone(), queries.clone(), 4.into(), depth.clone()]);
     let q = case.graph.transpose(q, &[0, 2, 1, 3]);
     let [k, v] = [depth, width].map(|size| {
         let shape = |heads: &[i64]| {
-            [std::slice::from_ref(&batch), &onrush_ir::dim::dims(heads), &[keys.clone(), size.into()]].concat()
+            [std::slice::from_ref(&batch), &onrush_ir::dim::dims(heads), &[keys.clone(), size.clone()]].concat()
         };
-        let shared = case.input(DType::F32, &shape(&[2, 1]));
+        let shared = case.input(dtype, &shape(&[2, 1]));
         let repeated = case.graph.broadcast(shared, &shape(&[2, 2]));
         case.graph.reshape(repeated, &shape(&[4]))
     });
-    ([q, k, v], [batch, 4.into(), queries, keys])
+    ([q, k, v].map(|x| case.graph.cast(x, DType::F32)), [batch, 4.into(), queries, keys])
 }
 
-fn attend(case: &mut Case, op: Op, operands: &[Value]) -> Value {
+pub fn attend(case: &mut Case, op: Op, operands: &[Value]) -> Value {
     let mut ty = case.graph[operands[0]].ty.clone();
     ty.shape[3] = case.graph.shape(operands[2])[3].clone();
     case.graph.add(op, operands, ty)
 }
 
 /// Each query sees the last `width` keys up to its own, counting from the end.
-fn sliding_window(case: &mut Case, shape: &[Dim; 4], width: i64) -> Value {
+pub fn sliding_window(case: &mut Case, shape: &[Dim; 4], width: i64) -> Value {
     let graph = &mut case.graph;
     let (query, key, past) = (graph.iota(shape, 2), graph.iota(shape, 3), graph.dim_value(&(&shape[3] - &shape[2])));
     let own = graph.binary(Binary::Add, query, past);
@@ -111,13 +115,16 @@ fn a_mask_that_is_patched_by_a_scatter_is_never_stored() {
 
 #[test]
 fn masked_keys_are_skipped_unless_strict() {
-    for strict in [false, true] {
-        let mut case = Case::new(23);
+    for (strict, queries, mut case) in [false, true]
+        .into_iter()
+        .flat_map(|strict| [(strict, 5, Case::new(23)), (strict, 5, Case::on_gpu(23)), (strict, 1, Case::on_gpu(23))])
+    {
+        let _machine = crate::gpu::machine(&case.options.target);
         case.options.strict = strict;
         let ([q, k, v], shape) = operands(&mut case, 8, 8);
         let keep = sliding_window(&mut case, &shape, 10);
         let y = attend(&mut case, op(Some(f64::NEG_INFINITY), false, false), &[q, k, v, keep]);
-        let mut feed = case.feed([1, 5, 200]);
+        let mut feed = case.feed([1, queries, 200]);
         let poisoned =
             feed[3].iter().enumerate().map(|(at, x)| if at == 0 { Scalar::float(DType::F32, f64::NAN) } else { x });
         feed[3] = Tensor::collect(DType::F32, feed[3].shape(), poisoned);

@@ -30,7 +30,7 @@ pub fn conv_with(case: &mut Case, x: Value, weight: Weight, groups: usize, strid
     case.graph.conv(x, w, groups, axes, &[&[shape[0].clone(), Dim::new(filters[0] as i64)], &space[..]].concat())
 }
 
-fn image(case: &mut Case, dtype: DType, channels: usize) -> Value {
+pub fn image(case: &mut Case, dtype: DType, channels: usize) -> Value {
     let [a, b, c] = sizes();
     case.input(dtype, &[a, Dim::new(channels as i64), b, c])
 }

@@ -1,9 +1,11 @@
-//! Each family of kernel against the reference interpreter, on seeded random shapes, for each shape of vector unit.
+//! Each family of kernel against the reference interpreter, on seeded random shapes, for each shape of vector unit and
+//! on the simulated GPU.
 
 mod attention;
 mod channels;
 mod convolution;
 mod fusion;
+mod gpu;
 mod grouped;
 mod loops;
 mod pieces;
@@ -11,6 +13,7 @@ mod product;
 mod sparse;
 mod spill;
 mod tiles;
+mod traffic;
 
 use fastrand::Rng;
 use onrush::runtime::{self, Session, TensorView, Threads};
@@ -24,7 +27,7 @@ use onrush_ir::{
 const AWKWARD: &[i64] = &[2, 3, 5, 6, 7, 9, 13, 15, 16, 17, 23, 25, 33, 47, 63, 64, 65, 79, 97, 130];
 
 /// The host's instructions with the schedules of other processors, and real older instruction sets where they run.
-fn targets() -> Vec<Target> {
+fn cpus() -> Vec<Target> {
     let shaped = |vector_bytes, vector_registers, l2_bytes| {
         Target::Cpu(Cpu { vector_bytes, vector_registers, l2_bytes, ..Cpu::host() })
     };
@@ -39,6 +42,8 @@ struct Case {
     inputs: Vec<Type>,
     rng: Rng,
     options: Options,
+    /// What [`Case::check`] compiles for.
+    targets: Vec<Target>,
     /// Relative to the largest finite element of an output.
     tolerance: f64,
     /// Changes the random inputs of a run.
@@ -62,7 +67,15 @@ fn random(rng: &mut Rng, dtype: DType, shape: &[usize]) -> Tensor {
 impl Case {
     fn new(seed: u64) -> Case {
         let (inputs, rng) = (vec![Type::new(DType::Bool, sizes())], Rng::with_seed(seed));
-        Case { graph: Graph::default(), inputs, rng, options: Options::default(), tolerance: 1e-5, adjust: |_, _| () }
+        let (options, targets) = (Options::default(), [cpus(), vec![crate::gpu::target(seed)]].concat());
+        Case { graph: Graph::default(), inputs, rng, options, targets, tolerance: 1e-5, adjust: |_, _| () }
+    }
+
+    /// A case for the GPU alone.
+    fn on_gpu(seed: u64) -> Case {
+        let mut case = Case { targets: vec![crate::gpu::target(seed)], ..Case::new(seed) };
+        case.options.target = crate::gpu::target(seed);
+        case
     }
 
     fn input(&mut self, dtype: DType, shape: &[Dim]) -> Value {
@@ -150,10 +163,11 @@ impl Case {
             |feed: &Vec<Tensor>| interpret::run(&reference, &feed.iter().cloned().map(Some).collect::<Vec<_>>());
         let expected: Vec<_> = feeds.iter().map(interpreted).collect();
 
-        for target in targets() {
+        for target in &self.targets {
+            let (mut options, _machine) = (self.options.clone(), crate::gpu::machine(target));
             let context = format!("{target:?}");
-            self.options.target = target;
-            let compiled = compile(model.clone(), &self.options);
+            options.target = target.clone();
+            let compiled = compile(model.clone(), &options);
             for ((sizes, feed), expected) in runs.iter().zip(&feeds).zip(&expected) {
                 let context = format!("{context}, sizes {sizes:?}\n{model}");
                 let (found, expected) = match (run(&compiled, feed, 1), expected) {
@@ -172,6 +186,19 @@ impl Case {
                 assert!(run(&compiled, feed, 5).unwrap() == found, "threads change the bits, {context}");
             }
         }
+    }
+
+    /// What the simulator counts for each kernel of one run on the GPU, whose results are checked too.
+    fn counters(&mut self, outputs: &[Value], sizes: [i64; 3]) -> Vec<gpu_sim::KernelCounters> {
+        let machine = crate::gpu::machine(&self.options.target).expect("the case is for a GPU");
+        let (model, feed) = (self.model(outputs), self.feed(sizes));
+        let expected = interpret::run(&model, &feed.iter().cloned().map(Some).collect::<Vec<_>>()).unwrap();
+        let found = run(&compile(model, &self.options), &feed, 1).unwrap();
+        found
+            .iter()
+            .zip(&expected)
+            .for_each(|(found, expected)| assert_close(found, expected, self.tolerance, "counters"));
+        machine.take_counters().kernels
     }
 }
 
@@ -216,7 +243,7 @@ fn every_family_compiles_and_links_for_every_target() {
         case.graph.unary(onrush_ir::Unary::Sin, half),
         case.graph.cast(q, DType::U64),
     ];
-    for name in ["x86-64-v2", "x86-64-v3", "x86-64-v4", "aarch64"] {
+    for name in ["x86-64-v2", "x86-64-v3", "x86-64-v4", "aarch64", "cuda:sm_80", "cuda:sm_90"] {
         case.options.target = name.parse().unwrap();
         let folder = tempfile::tempdir().unwrap();
         let report = pipeline::compile(case.model(&outputs), &folder.path().join("model.rush"), &case.options).unwrap();

@@ -21,11 +21,25 @@ use crate::limits::{Limits, bound, loops, seeds};
 
 #[test]
 fn compiled_code_agrees_with_the_interpreter() {
+    check_each(0..150, check);
+}
+
+#[test]
+fn ptx_agrees_with_the_interpreter() {
+    check_each(150..200, |seed| {
+        let (mut options, case) = case(seed);
+        options.target = crate::gpu::target(seed);
+        let _machine = crate::gpu::machine(&options.target);
+        compare(seed, &options, case, &compiler(&options));
+    });
+}
+
+fn check_each(usual: std::ops::Range<u64>, check: fn(u64)) {
     let fails = |&seed: &u64| {
         println!("seed {seed}");
         catch_unwind(|| check(seed)).is_err()
     };
-    let failed: Vec<u64> = seeds(0..150).filter(fails).collect();
+    let failed: Vec<u64> = seeds(usual).filter(fails).collect();
     assert!(failed.is_empty(), "seeds {failed:?} failed");
 }
 
