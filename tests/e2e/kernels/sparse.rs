@@ -40,7 +40,7 @@ impl Case {
     }
 
     fn check_sparse(&mut self, pattern: &str, y: Value, largest: [i64; 3]) {
-        for target in targets().into_iter().filter(|target| target.cpu().is_some()) {
+        for target in cpus() {
             self.options.target = target;
             let notes = self.notes(&[y]);
             assert_eq!((&notes[0].pattern[..], &notes[0].choice[..]), (pattern, "sparse"), "{notes:?}");
@@ -76,7 +76,7 @@ fn every_number_of_rows_gives_the_dense_result() {
         let mut options = case.options.clone();
         options.disabled.push(Pass::Sparsity);
         let dense = compile(case.model(&[y]), &options);
-        for target in targets().into_iter().filter(|target| target.cpu().is_some()) {
+        for target in cpus() {
             case.options.target = target;
             assert_eq!(case.dispatches(&[y]), ["sparse"]);
             let sparse = compile(case.model(&[y]), &case.options);
