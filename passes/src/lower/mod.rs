@@ -35,6 +35,7 @@ use onrush_ir::{Dim, Extent, MAX_ELEMENTS, Model, Op, SymbolKind, Variant, Weigh
 use plan::{PlanBuilder, Shared};
 use region::{Region, Storage};
 
+use crate::tile::cut_constants;
 use crate::{Program, Settings};
 
 /// A program as plans, with the kernels and the weights that they refer to by position.
@@ -78,7 +79,8 @@ fn lower_entry(name: &str, model: &Model, states: &[State], shared: &mut Shared)
 }
 
 fn lower_variant(model: &Model, variant: &Variant, states: &[State], shared: &mut Shared) -> Plan {
-    let graph = &variant.graph;
+    let cut = cut_constants(&variant.graph, shared.settings);
+    let graph = cut.as_ref().unwrap_or(&variant.graph);
     let mut builder = PlanBuilder::new(shared);
     builder.plan.guards = variant.guards.iter().map(|guard| builder.condition(guard)).collect();
 

@@ -11,16 +11,21 @@
 //! | `reorder` | an order with a lower peak |
 //! | `sweep` | what a tile needs of each earlier value |
 //! | `search` | the cheapest loops that meet a limit |
-//! | `body` | builds a loop |
+//! | `window` | builds the nodes of one tile |
+//! | `loops` | builds a loop around them |
+//! | `constants` | cuts large constants that no product packs |
 //! | `spill` | moves caches to a file, and reads them head by head |
 
-mod body;
+mod constants;
+mod loops;
 mod reorder;
 mod search;
 mod spill;
 mod sweep;
 mod timeline;
+mod window;
 
+pub(crate) use constants::cut_constants;
 use onrush_ir::{Graph, Op, Symbol, SymbolKind};
 use search::Search;
 pub use spill::spill;
@@ -63,7 +68,7 @@ fn fit(old: &Graph, settings: &Settings, limit: f64, variables: &mut u32) -> Gra
             break;
         }
         let (tilings, expected) = search.best(aim);
-        let (found, tiled) = measured(body::apply(&graph, &timeline, &tilings, variables));
+        let (found, tiled) = measured(loops::apply(&graph, &timeline, &tilings, variables));
         if found.peak() < lowest {
             (best, lowest) = (Some(tiled), found.peak());
         }

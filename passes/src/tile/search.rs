@@ -9,7 +9,7 @@ use std::collections::HashMap;
 use itertools::Itertools;
 use onrush_ir::{Graph, Op, Value};
 
-use super::body::Tiling;
+use super::loops::Tiling;
 use super::sweep::{Sweep, Sweeper};
 use super::timeline::{Timeline, most};
 use crate::layout::long_axes;

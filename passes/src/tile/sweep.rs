@@ -49,6 +49,8 @@ pub(super) struct Sweep {
     pub count: Dim,
     /// The values of which each position needs only a part, and which can be computed in parts.
     pub spans: HashMap<Value, Span>,
+    /// The others of which each position needs only a part.
+    pub ends: HashMap<Value, Span>,
 }
 
 /// Makes sweeps, which share what is known of the ops.
@@ -69,17 +71,17 @@ impl Sweeper<'_> {
         let first = Span { axis, scale: unit.clone(), low: Dim::ZERO, high: unit };
         // A value that is wanted whole has no span. Its users all come after it, so it is settled when it is reached.
         let (mut wanted, mut spans) = (BTreeMap::from([(root, Some(first))]), HashMap::new());
+        let mut ends = HashMap::new();
         while wanted.values().any(Option::is_some)
             && let Some((value, span)) = wanted.pop_last().filter(|(value, _)| *value >= floor)
         {
-            let found = span.and_then(|span| {
+            let found = span.as_ref().and_then(|span| {
                 let links = self.links.entry((value, span.axis)).or_insert_with(|| links(graph, value, span.axis));
                 let through =
                     |link: &Option<Link>| link.as_ref().map_or(Some(None), |link| span.through(link).map(Some));
-                let needs: Vec<Option<Span>> = links.as_ref()?.iter().map(through).collect::<Option<_>>()?;
-                spans.insert(value, span);
-                Some(needs)
+                links.as_ref()?.iter().map(through).collect::<Option<Vec<Option<Span>>>>()
             });
+            if found.is_some() { &mut spans } else { &mut ends }.extend(span.map(|span| (value, span)));
             let mut needs = found.unwrap_or_default().into_iter();
             for &operand in &graph[value].operands {
                 let need = needs.next().flatten();
@@ -90,6 +92,6 @@ impl Sweeper<'_> {
                 wanted.insert(operand, joined);
             }
         }
-        spans.contains_key(&root).then_some(Sweep { count, spans })
+        spans.contains_key(&root).then_some(Sweep { count, spans, ends })
     }
 }

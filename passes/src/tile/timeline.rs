@@ -47,7 +47,7 @@ fn elements(shape: &[Dim]) -> f64 {
     shape.iter().map(most).product()
 }
 
-fn bytes(graph: &Graph, value: Value) -> f64 {
+pub(super) fn bytes(graph: &Graph, value: Value) -> f64 {
     elements(graph.shape(value)) * graph.dtype(value).size() as f64
 }
 

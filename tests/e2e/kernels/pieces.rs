@@ -8,8 +8,7 @@ use super::convolution::conv;
 use super::*;
 use crate::limits::Limits;
 
-/// Cuts the one product in `y`, which must then have only kernels of this kind: one for the last piece along each axis
-/// that is cut, and one for the others.
+/// Cuts the weights of the one kernel of this kind in `y`. All pieces but the first and the last must share their code.
 fn check(case: &mut Case, y: Value, kind: &str, limit: usize, sizes: [i64; 3]) {
     let (model, limits) = (case.model(&[y]), Limits { weight: Some(limit as u64), ..Limits::default() });
     let (whole, cut) = (case.lowered(&[y]), limits.lower(model.clone(), &case.options).1);
@@ -20,7 +19,7 @@ fn check(case: &mut Case, y: Value, kind: &str, limit: usize, sizes: [i64; 3]) {
     assert!(bytes(&cut).iter().all(|&size| size <= limit), "{:?}", bytes(&cut));
     assert_eq!(bytes(&cut).iter().sum::<usize>(), bytes(&whole).iter().sum::<usize>());
     let products = cut.kernels.iter().filter(|kernel| kernel.kind() == kind).count();
-    assert!((1..=2).contains(&products) && cut.kernels.len() - products == whole.kernels.len() - 1, "{products}");
+    assert!((1..=3).contains(&products) && cut.kernels.len() - products == whole.kernels.len() - 1, "{products}");
 
     let feed = case.feed(sizes);
     let found = run(&limits.load(model.clone(), &case.options), &feed, 2).unwrap();
@@ -74,4 +73,23 @@ fn convolutions_by_groups_and_by_filters() {
         let y = epilogue(&mut case, y, 1);
         check(&mut case, y, kind, limit, [1, 1, 1]);
     }
+}
+
+#[test]
+fn the_left_side_of_a_product_by_rows() {
+    let mut case = Case::new(4);
+    let (matrix, batch) = (case.weight(DType::F32, &[301, 40]), sizes()[0].clone());
+    let x = case.input(DType::F32, &[batch.clone(), 40.into(), 19.into()]);
+    let matrices = case.graph.broadcast(matrix, &[batch, 301.into(), 40.into()]);
+    let y = case.graph.contract(matrices, x);
+    let y = epilogue(&mut case, y, 2);
+    check(&mut case, y, "product", 10_000, [3, 1, 1]);
+}
+
+#[test]
+fn a_constant_that_is_added() {
+    let mut case = Case::new(5);
+    let (image, x) = (case.weight(DType::F32, &[50, 70]), case.input(DType::F32, &dims(&[50, 70])));
+    let y = case.graph.binary(Binary::Add, x, image);
+    check(&mut case, y, "map", 3_000, [1, 1, 1]);
 }

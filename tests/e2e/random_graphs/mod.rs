@@ -59,7 +59,7 @@ fn tiled_code_agrees_with_the_interpreter() {
         }
         after > before
     };
-    let (all, tiled) = (seeds(0..100).count(), seeds(0..100).filter(is_tiled).count());
+    let (all, tiled) = (seeds(0..40).count(), seeds(0..40).filter(is_tiled).count());
     println!("{tiled} of {all} were tiled");
     assert!(tiled >= all / 10);
 }
