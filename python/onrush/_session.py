@@ -52,6 +52,7 @@ class InferenceSession:
         strict: bool = False,
         tf32: bool = False,
         memory_budget: int | str | None = None,
+        spill_dir: StrPath | None = None,
         disabled_optimizers: Iterable[str] | None = None,
         enable_fallback: bool = True,
     ) -> None:
@@ -59,12 +60,15 @@ class InferenceSession:
 
         The keywords from `dim` to `tf32` are those of `onrush.compile`, and apply to ONNX models only. An ONNX model
         is compiled for `memory_budget`; an artifact takes one that is at least its own, and keeps more weights resident.
+        `spill_dir` is the folder for a cache that does not fit in the budget.
         """
         self._options = sess_options or SessionOptions()
         dims = {**self._options._dims, **(dim or {})}
         options = native_options("host", dims, weights, prune, state or {}, disable, strict, tf32)
         if memory_budget is not None:
             options = options.with_memory_budget(str(memory_budget))
+        if spill_dir is not None:
+            options = options.with_spill_dir(Path(spill_dir))
         threads = max(self._options.intra_op_num_threads, 0)
         if isinstance(path_or_bytes, bytes | bytearray | memoryview):
             self._load_on = partial(_native.load_bytes, bytes(path_or_bytes), options, threads=threads)

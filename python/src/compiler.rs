@@ -43,6 +43,12 @@ impl Options {
         (options.memory_budget, options.load.memory_budget) = (Some(bytes), Some(bytes));
         Ok(Self(options))
     }
+
+    fn with_spill_dir(&self, folder: PathBuf) -> Self {
+        let mut options = self.0.clone();
+        options.load.spill_dir = Some(folder);
+        Self(options)
+    }
 }
 
 impl Options {

@@ -64,7 +64,10 @@ impl Row {
             sum.ms += row.ms;
             sum.flops = sum.flops.saturating_add(row.flops);
             sum.bytes = sum.bytes.saturating_add(row.bytes);
-            sum.nodes.extend_from_slice(&row.nodes);
+            // The pieces of one product come one after another.
+            if !sum.nodes.ends_with(&row.nodes) {
+                sum.nodes.extend_from_slice(&row.nodes);
+            }
             sum
         })
     }

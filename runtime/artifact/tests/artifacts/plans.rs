@@ -77,3 +77,30 @@ fn the_verifier_checks_states_against_the_ports() {
         assert!(message.ends_with(ending), "{message}");
     }
 }
+
+#[test]
+fn only_spills_and_fetches_reach_a_state_in_a_file() {
+    let [first_row, rows, first_byte, bytes] = [0, 1, 0, 2].map(DimId);
+    let slab = Slab { state: BufferId(3), buffer: BufferId(2), first_row, rows, first_byte, bytes };
+    let verdict = |spills: Option<u32>, steps: &[Step]| {
+        let state = State { input: 0, output: 0, appends: Some(0), spills, start: vec![StartSize::Fixed(0)] };
+        let mut manifest = Manifest { states: vec![state], ..sample::manifest() };
+        let mut entry = Entry { name: STEP_ENTRY.into(), ..manifest.entries[0].clone() };
+        (entry.plans[0].buffers[3].place, entry.plans[0].steps) = (Place::State(0), steps.to_vec());
+        manifest.entries.push(entry);
+        manifest.verify().map_or_else(|error| error.to_string(), |()| "sound".into())
+    };
+    let cases = [
+        (Some(8), vec![allocate(2), Step::Fetch(slab), Step::Spill(slab)], "sound"),
+        (None, vec![allocate(2), Step::Fetch(slab)], "b3 is not a state that spills"),
+        (Some(8), vec![allocate(2), Step::Spill(slab)], "b2 is read before it is written"),
+        (Some(8), vec![Step::Fetch(slab)], "b2 does not hold slot0 on every path to here"),
+        (Some(8), vec![Step::Fetch(Slab { buffer: BufferId(1), ..slab })], "w1 is read-only"),
+        (Some(8), vec![allocate(3)], "b3 lies in a file, and is used as memory"),
+        (Some(8), vec![allocate(2), dispatch(0, 2)], "b0 lies in a file, and is used as memory"),
+    ];
+    for (spills, steps, ending) in cases {
+        let message = verdict(spills, &steps);
+        assert!(message.ends_with(ending), "{message}");
+    }
+}
