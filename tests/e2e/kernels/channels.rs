@@ -1,6 +1,7 @@
 //! Dead channels: that they go, and that nothing changes with them.
 
 use onrush::Weights;
+use onrush_ir::dim::known_sizes;
 use onrush_ir::{Binary, Op, Reducer, Unary};
 
 use super::convolution::{conv_with, windows};
@@ -12,7 +13,7 @@ impl Case {
         let (program, _) = pipeline::optimize(self.model(outputs), &self.options).unwrap();
         let graph = &program.entries[0].1.variants[0].graph;
         let products = graph.nodes().filter(|(_, node)| matches!(node.op, Op::Contract | Op::Conv { .. }));
-        products.map(|(_, node)| graph.as_constant(node.operands[1]).unwrap().shape().to_vec()).collect()
+        products.map(|(_, node)| known_sizes(graph.shape(node.operands[1])).unwrap()).collect()
     }
 
     fn times(&mut self, x: Value, weight: Weight) -> Value {

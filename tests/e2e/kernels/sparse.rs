@@ -112,7 +112,7 @@ fn sparse_and_narrow_weights_combine() {
     for weights in [Weights::Exact, Weights::F16, Weights::BF16, Weights::Int8, Weights::Int4] {
         let mut case = Case::new(5);
         case.options.weights = weights;
-        let weight = case.thinned(&[288, 250], 0.05);
+        let weight = case.thinned(&[288, 250], 0.025);
         let y = case.layer(&sizes()[..1], weight);
         let bytes = case.stored_bytes(y);
         case.options.disabled.push(Pass::Sparsity);
@@ -145,7 +145,7 @@ fn pointwise_convolutions_with_strides_and_padding() {
         let mut case = Case::new(7);
         case.options.weights = weights;
         let [a, b, c] = sizes();
-        let (x, filters) = (case.input(DType::F32, &[a, 200.into(), b, c]), case.thinned(&[250, 200, 1, 1], 0.04));
+        let (x, filters) = (case.input(DType::F32, &[a, 200.into(), b, c]), case.thinned(&[250, 200, 1, 1], 0.02));
         let y = conv_with(&mut case, x, filters, 1, stride, padding);
         case.check_sparse("unstructured", y, [2, 5, 7]);
     }
@@ -234,7 +234,7 @@ fn pieces_fit_their_limit_and_change_no_bit() {
 fn sparse_kernels_compile_for_every_processor() {
     let mut case = Case::new(13);
     case.options.weights = Weights::F16;
-    let weight = case.thinned(&[256, 256], 0.03);
+    let weight = case.thinned(&[256, 256], 0.02);
     let y = case.layer(&sizes()[..1], weight);
     for name in ["x86-64-v2", "x86-64-v4", "aarch64"] {
         case.options.target = name.parse().unwrap();

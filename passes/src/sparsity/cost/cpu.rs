@@ -1,6 +1,6 @@
 //! The times of the dense and the sparse schedule on a processor, in cycles of one core.
 //!
-//! The constants were fitted to both schedules on Zen 3; `benches/sparsity.py sweep` checks the outcome.
+//! The constants were fitted to both schedules with AVX2 on Zen 3; `benches/sparsity.py sweep` checks the outcome.
 
 use itertools::Itertools;
 use onrush_ir::kernel::{Lists, Values};
@@ -8,15 +8,21 @@ use onrush_ir::{Cpu, DType};
 
 use super::{Candidate, Verdict};
 
-/// Weights up to this size stay in the last-level cache from one run to the next.
-const CACHED_BYTES: usize = 24 << 20;
+/// So many bytes of weights may stay in the last-level cache from one run to the next.
+const CACHED_BYTES: f64 = 32e6;
 
 /// What a core reads in a cycle from that cache, and from memory.
-const CACHE_BANDWIDTH: f64 = 14.0;
+const CACHE_BANDWIDTH: f64 = 19.0;
 const MEMORY_BANDWIDTH: f64 = 5.0;
 
-/// The estimates are rough, so a tie goes to the dense form.
-const MOST_RELATIVE_TIME: f64 = 0.97;
+/// The height of a dense register tile. The rest of the rows go in tiles of 4, 2 and 1.
+const DENSE_ROWS: usize = 6;
+
+/// The time of a dense multiply-add of vectors.
+const DENSE_ROW: f64 = 0.55;
+
+/// The estimates are rough, so a near tie goes to the dense form.
+const MOST_RELATIVE_TIME: f64 = 0.9;
 
 /// Sparse must win at every number of rows. The exception is integer codes outside decoders: they are chosen for their
 /// size, and few rows hardly wait for them in either form, so there it must win on the whole.
@@ -71,18 +77,16 @@ impl Times<'_> {
 
     /// The time to read some bytes, if the whole model shrinks as this matrix does.
     fn reading(&self, bytes: f64) -> f64 {
-        let is_cached = self.candidate.model_bytes as f64 * bytes / self.dense_bytes() <= CACHED_BYTES as f64;
-        bytes / if is_cached { CACHE_BANDWIDTH } else { MEMORY_BANDWIDTH }
+        let cached = (CACHED_BYTES * self.dense_bytes() / bytes / self.candidate.model_bytes as f64).min(1.0);
+        bytes * (cached / CACHE_BANDWIDTH + (1.0 - cached) / MEMORY_BANDWIDTH)
     }
 
     fn dense(&self, rows: usize) -> f64 {
-        // For each vector of weights. Few rows wait for the latency of their sums, unless the weights are narrow.
-        let least = match self.lists.values {
-            Values::Floats(DType::F32) => 2.0,
-            Values::Floats(_) | Values::Codes { bits: 8, .. } => 1.2,
-            Values::Codes { .. } => 1.6,
-        };
-        let arithmetic = self.elements() / self.lanes() * (0.55 * rows as f64).max(least);
+        // For each vector of weights. A tile of few rows waits for its sums, or for the widening of codes.
+        let least = if let Values::Codes { .. } = self.lists.values { 2.0 } else { 1.3 };
+        let rest = [4, 2, 1].into_iter().filter(|part| (rows % DENSE_ROWS) & part != 0);
+        let rest: f64 = rest.map(|rows| (DENSE_ROW * rows as f64).max(least)).sum();
+        let arithmetic = self.elements() / self.lanes() * (DENSE_ROW * (rows - rows % DENSE_ROWS) as f64 + rest);
         arithmetic.max(self.reading(self.dense_bytes()))
     }
 
@@ -110,18 +114,18 @@ impl Times<'_> {
         let (width, (groups, steps)) = (Lists::width(self.target, rows) as f64, self.groups_and_steps());
         let vectors = (width / self.lanes()).ceil();
         let step = match (self.lists.is_shared, width < self.lanes()) {
-            (false, true) => 8.0 + width,
+            (false, true) => 8.0 + 0.5 * width,
             (false, false) => 6.0 + 5.0 * vectors,
-            (true, true) => 2.0 + 0.75 * width,
-            (true, false) => 2.0 + 4.2 * vectors,
+            (true, true) => 1.6 + 0.5 * width,
+            (true, false) => 4.5 + 3.8 * vectors,
         };
         let widening = match self.lists.values {
             Values::Floats(DType::F32) => 0.0,
-            Values::Floats(_) => 1.0,
-            Values::Codes { .. } => 4.0,
+            Values::Floats(_) => 0.5,
+            Values::Codes { .. } => 2.5,
         };
-        let transposing = if rows == 1 { 1.0 } else { 8.0 * vectors };
+        let transposing = 0.5 * width;
         let edges = self.candidate.shape.iter().sum::<usize>() as f64;
-        steps * (step + widening) + groups * (16.0 + 12.0 * vectors) + edges * transposing
+        steps * (step + widening) + groups * (12.0 + 10.0 * vectors) + edges * transposing
     }
 }

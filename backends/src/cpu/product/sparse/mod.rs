@@ -56,7 +56,7 @@ impl<'k> SparseSchedule<'k> {
         let widths = widths(&iterations(&product.rows), target);
         let widest = widths[widths.len() - 1];
         let lhs = Lhs::in_vectors(kernel, product, lanes.min(widest), &mut scratch);
-        // Transposing reads and writes whole vectors, which may reach past a narrow slot.
+        // Loads and stores are of whole vectors, which may reach past a narrow slot.
         let mut floats = |count: usize| scratch.add(DType::F32, (count + lanes) as i64);
         let slots = floats(depth.div_ceil(lists.depth) * (lists.depth + lanes) * widest);
         let (sums, results) = (floats(lists.columns * widest), floats(lanes * lists.columns));
@@ -101,16 +101,21 @@ impl<'k> SparseSchedule<'k> {
                 let (slots, start) = (self.block(call, number, width).at(offset), number * block_depth);
                 let depth = b.int(0)..(b.int(self.depth) - start).min(block_depth);
                 let load = |source: &Value<'b>, at: Value<'b>| source.at(start + at).load(lanes);
-                let copy = || b.for_each(depth.clone(), lanes, |at| slots.at(at).store(load(&sources[0], at)));
-                // What a store leaves beyond a narrow slot is overwritten by the next.
-                let transpose = || {
+                for &known in self.widths.iter().filter(|&&known| known < lanes) {
+                    b.when(width.equals(known), || {
+                        b.for_each(depth.clone(), lanes, |at| {
+                            let vectors = sources[..known].iter().map(|source| load(source, at)).collect_vec();
+                            slots.at(at * known).store(interleaved(&vectors));
+                        });
+                    });
+                }
+                b.when(width.at_least(lanes), || {
                     b.for_each(depth.clone(), lanes, |at| {
                         let vectors = b.transpose(sources.iter().map(|source| load(source, at)).collect());
                         let first = slots.at(at * width);
                         vectors.into_iter().enumerate().for_each(|(slot, vector)| first.at(width * slot).store(vector));
                     });
-                };
-                b.either(width.equals(1), copy, transpose);
+                });
                 slots.at(width * block_depth).store(b.zero(DType::F32, lanes));
             });
         });
@@ -183,6 +188,13 @@ impl Schedule for SparseSchedule<'_> {
             });
         });
     }
+}
+
+/// The first lane of each of some vectors, then the second, and so on. Their number is a power of two.
+fn interleaved<'b>(vectors: &[Value<'b>]) -> Value<'b> {
+    let joined = vectors.iter().copied().tree_reduce(|a, b| a.shuffle(b, 0..2 * a.lanes())).expect("there is a vector");
+    let (count, lanes) = (vectors.len(), vectors[0].lanes());
+    joined.shuffle(joined, (0..count * lanes).map(|at| at % count * lanes + at / count))
 }
 
 /// The widths of slot that some block of so many rows may need, narrowest first.

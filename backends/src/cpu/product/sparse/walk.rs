@@ -1,5 +1,7 @@
 //! The innermost loops of a sparse product, which walk the lists of one group of columns.
 
+use std::ops::Range;
+
 use itertools::Itertools;
 use onrush_ir::DType;
 use onrush_ir::kernel::{Lists, Values};
@@ -14,7 +16,7 @@ const GROUP: usize = Lists::GROUP;
 const STEPS: usize = Lists::STEPS;
 const ENTRIES: usize = Lists::ENTRIES;
 
-/// The entries whose rows are read with one load, and whose values are with another. Loads are what bounds these loops.
+/// The entries whose values are read with one load. Loads are what bounds these loops.
 const QUAD: usize = 4;
 
 /// A group, with the slots of its block and of the panel's sums.
@@ -68,13 +70,14 @@ impl<'b> Walk<'b> {
                 // Each pass prefetches its share.
                 self.prefetch(round.at(first * (bytes / GROUP)), bytes / passes);
                 let values = if is_narrow { widened.at(number * ENTRIES) } else { round.to(DType::F32) };
-                let (count, mut sums) = (members * STEPS, sums.to_vec());
-                let weights = self.broadcasts(values.at(first * STEPS), count, lanes);
-                let slots = self.slots(round, first * STEPS, count);
-                for (step, member) in (0..STEPS).cartesian_product(0..members) {
-                    let (weight, slot) = (weights[member * STEPS + step], slots[member * STEPS + step]);
-                    for (at, sum) in sums[member * vectors..][..vectors].iter_mut().enumerate() {
-                        *sum = slot.plus(at * lanes).load(lanes).mul_add(weight, *sum);
+                let (count, mut sums) = (QUAD.min(members * STEPS), sums.to_vec());
+                for (start, sums) in (0..).step_by(count).zip(sums.chunks_mut(count / STEPS * vectors)) {
+                    let weights = self.broadcasts(values.at(first * STEPS).plus(start), count, lanes);
+                    let slots = self.slots(round, first * STEPS, start..start + count, vectors > 2);
+                    for (entry, (weight, slot)) in weights.into_iter().zip(slots).enumerate() {
+                        for (at, sum) in sums[entry / STEPS * vectors..][..vectors].iter_mut().enumerate() {
+                            *sum = slot.plus(at * lanes).load(lanes).mul_add(weight, *sum);
+                        }
                     }
                 }
                 sums
@@ -87,27 +90,30 @@ impl<'b> Walk<'b> {
     /// instruction, and every target has it.
     fn side_by_side(&self, lanes: usize) {
         let (b, width) = (self.group.builder(), self.width);
-        let entries = lanes / width;
-        let sums = self.fold(&vec![b.zero(DType::F32, lanes); ENTRIES / entries], |_, round, sums| {
+        // A vector takes every so many entries, so that spreading their values moves none far.
+        let vectors = (0..ENTRIES).step_by(lanes).cartesian_product(0..width).map(|(chunk, offset)| chunk + offset);
+        let sums = self.fold(&vec![b.zero(DType::F32, lanes); ENTRIES * width / lanes], |_, round, sums| {
             self.prefetch(round, self.lists.round_bytes());
-            let (values, slots) = (self.values(round), self.slots(round, b.int(0), ENTRIES));
-            let repeated = |slot: &Value<'b>| match slot.load(width) {
+            let values = self.values(round);
+            let repeated = |entry: usize| match self.slots(round, b.int(0), entry..entry + 1, false)[0].load(width) {
                 slot if width == 1 => slot.splat(lanes),
-                slot => slot.shuffle(slot, (0..lanes).map(|lane| lane % width)),
+                slot if 2 * width == lanes => slot.shuffle(slot, (0..lanes).map(|lane| lane % width)),
+                slot => fenced(slot.shuffle(slot, (0..lanes).map(|lane| lane % width))),
             };
-            let distinct = if self.lists.is_shared { STEPS } else { entries };
+            let distinct = if self.lists.is_shared { STEPS.div_ceil(width) } else { lanes / width };
             let added = |(first, &sum): (usize, &Value<'b>)| {
-                let slots = blended(&slots[first..][..distinct].iter().map(repeated).collect_vec(), width);
-                slots.mul_add(values.shuffle(values, (0..lanes).map(|lane| first + lane / width)), sum)
+                let slots = blended(&(first..).step_by(width).take(distinct).map(repeated).collect_vec(), width);
+                slots.mul_add(values.shuffle(values, (0..lanes).map(|lane| first + lane / width * width)), sum)
             };
-            (0..).step_by(entries).zip(sums).map(added).collect()
+            vectors.clone().zip(sums).map(added).collect()
         });
-        for (first, sum) in (0..).step_by(entries).zip(sums) {
-            let both = sum + sum.shuffle(sum, (0..lanes).map(|lane| lane ^ width));
-            for lane in (0..lanes).step_by(STEPS * width) {
-                let home = self.home(b.int((first + lane / width) / STEPS));
-                home.store(home.load(width) + both.shuffle(both, lane..lane + width));
-            }
+        let of_entry = |entry: usize| {
+            let (sum, lane) = (sums[entry / lanes * width + entry % width], entry % lanes / width * width);
+            sum.shuffle(sum, lane..lane + width)
+        };
+        for member in 0..GROUP {
+            let home = self.home(b.int(member));
+            home.store(home.load(width) + (of_entry(member * STEPS) + of_entry(member * STEPS + 1)));
         }
     }
 
@@ -132,30 +138,29 @@ impl<'b> Walk<'b> {
         self.sums.at(self.group.plus(Lists::COLUMNS_AT).at(member).load(1).cast(DType::I64) * self.width)
     }
 
-    /// The slots that some entries of a round multiply.
-    fn slots(&self, round: Value<'b>, first: Value<'b>, count: usize) -> Vec<Value<'b>> {
+    /// The slots that some entries multiply, counted from the round's entry `first`. Reading their rows `at_once`
+    /// trades loads for shifts, which pays where each slot takes many loads.
+    fn slots(&self, round: Value<'b>, first: Value<'b>, entries: Range<usize>, at_once: bool) -> Vec<Value<'b>> {
         let rows = round.plus(self.lists.rows_at());
-        let (rows, distinct) = if self.lists.is_shared { (rows, STEPS) } else { (rows.at(first), count) };
-        let dtype = if distinct < QUAD { DType::U16 } else { DType::U32 };
-        let words =
-            (0..distinct).step_by(QUAD).map(|at| rows.plus(at).to(dtype).load(1).cast(DType::I64)).collect_vec();
-        let slot = |entry: usize| self.slots.at((words[entry / QUAD] >> (entry % QUAD * 8) & 255) * self.width);
-        (0..count).map(|entry| slot(entry % distinct)).collect()
+        let row = |entry: usize| match self.lists.is_shared {
+            true => rows.plus(entry % STEPS).read(1).cast(DType::I64),
+            false if at_once && entries.len() == QUAD => {
+                let word = rows.at(first).plus(entries.start).to(DType::U32).read(1).cast(DType::I64);
+                word >> ((entry - entries.start) * 8) & 255
+            }
+            false => rows.at(first).plus(entry).read(1).cast(DType::I64),
+        };
+        entries.clone().map(|entry| self.slots.at(row(entry) * self.width)).collect()
     }
 
-    /// Each of some `F32` values in every lane. Shared lists have loads to spare.
+    /// Each of up to a quad of `F32` values in every lane. Shared lists have loads to spare.
     fn broadcasts(&self, values: Value<'b>, count: usize, lanes: usize) -> Vec<Value<'b>> {
         if self.lists.is_shared || count < QUAD {
             return (0..count).map(|entry| values.plus(entry).load(1).splat(lanes)).collect();
         }
-        let of_quad = |first: usize| {
-            let quad = values.plus(first).load(QUAD);
-            let quads = quad.shuffle(quad, (0..lanes).map(|lane| lane % QUAD));
-            // LLVM would turn each of the shuffles back into a load.
-            let quads = quad.builder().intrinsic("llvm.arithmetic.fence", &[quads], quads.ty());
-            (0..QUAD).map(move |entry| quads.shuffle(quads, (0..lanes).map(|lane| lane / QUAD * QUAD + entry)))
-        };
-        (0..count).step_by(QUAD).flat_map(of_quad).collect()
+        let quad = values.load(QUAD);
+        let quads = fenced(quad.shuffle(quad, (0..lanes).map(|lane| lane % QUAD)));
+        (0..QUAD).map(|entry| quads.shuffle(quads, (0..lanes).map(|lane| lane / QUAD * QUAD + entry))).collect()
     }
 
     /// The values of a round, as `F32`.
@@ -184,6 +189,11 @@ impl<'b> Walk<'b> {
         zeros.map_or(codes, |zeros| codes - parameter(self.lists.zeros_at(), zeros))
             * parameter(Lists::SCALES_AT, scales)
     }
+}
+
+/// The same vector, but LLVM cannot merge the shuffles before and after it, which it would turn into slower ones.
+fn fenced(vector: Value) -> Value {
+    vector.builder().intrinsic("llvm.arithmetic.fence", &[vector], vector.ty())
 }
 
 /// The vector whose runs of `width` lanes come from each of some vectors in turn.
