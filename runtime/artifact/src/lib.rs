@@ -5,6 +5,7 @@
 mod atomic_file;
 mod budget;
 mod condition;
+mod decode;
 mod dtype;
 mod evaluate;
 mod format;

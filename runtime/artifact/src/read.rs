@@ -9,6 +9,7 @@ use memmap2::{Mmap, MmapMut, MmapOptions};
 use serde::Deserialize;
 use xxhash_rust::xxh3::xxh3_64;
 
+use crate::decode::Decoder;
 use crate::format::{self, PAGE, Section, kind};
 use crate::source::Source;
 use crate::{FORMAT_VERSION, MAX_NESTING, Manifest, VerifyError, WEIGHT_SLACK, WeightId};
@@ -238,8 +239,7 @@ fn compare(checksum: u64, section: &Section, name: &str) -> Result<(), ReadError
 }
 
 fn decode_manifest(bytes: &[u8]) -> Result<Manifest, ReadError> {
-    let mut decoder = rmp_serde::Deserializer::from_read_ref(bytes);
     // A level of steps takes up to three levels of the encoding, and a level of conditions two.
-    decoder.set_max_depth(5 * MAX_NESTING + 16);
+    let mut decoder = Decoder::new(bytes, 5 * MAX_NESTING + 16);
     Manifest::deserialize(&mut decoder).map_err(|error| ReadError::Manifest(error.to_string()))
 }
