@@ -36,8 +36,6 @@ impl Region<'_, '_, '_> {
         let (counts, matrices) = (operands[3], &operands[Op::FIRST_MATRIX..]);
         let target = &self.plan.shared.settings.target;
         let panel = Tile::choose(target, [graph.dtype(operands[0]); 2], &graph.shape(anchor)[1]).columns;
-        let is_computed = self.fusion.is_stored(counts) && self.graph.as_constant(counts).is_none();
-        let storage = is_computed.then(|| self.storage(counts));
         let groups = self.graph.shape(counts)[0].known().expect("a group has a matrix");
         for group in 0..groups {
             let before = self.steps.len();
@@ -46,10 +44,7 @@ impl Region<'_, '_, '_> {
             for piece in self.pieces(matrix, &[(1, panel)], 1.0) {
                 self.grouped(value, anchor, Some((group as usize, &piece)));
             }
-            let when = storage.as_ref().and_then(|storage| {
-                let index = storage.offset(&[Dim::new(group)]).known()?.try_into().ok()?;
-                Some(Demand { counts: storage.buffer, index })
-            });
+            let when = self.demand(counts, group);
             for step in self.steps.split_off(before) {
                 if let Step::Dispatch(dispatch) = &step {
                     let load = |&buffer: &BufferId| match self.plan.plan.buffers[buffer.index()].place {
@@ -61,5 +56,21 @@ impl Region<'_, '_, '_> {
                 self.steps.push(step);
             }
         }
+    }
+
+    /// Where the count of a group is, if a kernel has stored it. A sum that keeps its axis is stored before its reshape.
+    fn demand(&mut self, mut counts: Value, group: i64) -> Option<Demand> {
+        while !self.fusion.is_stored(counts) && matches!(self.graph[counts].op, Op::Reshape) {
+            counts = self.graph[counts].operands[0];
+        }
+        let is_long = |size: &Dim| size.known() != Some(1);
+        let shape = self.graph.shape(counts);
+        let is_computed = self.fusion.is_stored(counts) && self.graph.as_constant(counts).is_none();
+        if !is_computed || shape.iter().filter(|size| is_long(size)).count() > 1 {
+            return None;
+        }
+        let index: Vec<_> = shape.iter().map(|size| Dim::new(if is_long(size) { group } else { 0 })).collect();
+        let storage = self.storage(counts);
+        Some(Demand { counts: storage.buffer, index: storage.offset(&index).known()?.try_into().ok()? })
     }
 }
