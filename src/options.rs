@@ -35,6 +35,8 @@ pub struct Options {
     /// The most bytes that `onrush-run` or `onrush-generate` may have resident. Weights are then streamed from the
     /// artifact, and the dims need bounds.
     pub memory_budget: Option<u64>,
+    /// The same for what a model and one session allocate on a GPU.
+    pub device_memory_budget: Option<u64>,
     pub progress: Option<Progress>,
     /// How [`load`](crate::load) loads the artifact. If it names a GPU and the target is the host, an ONNX model is
     /// compiled for that GPU. [`compile`](crate::compile) ignores it.
@@ -53,6 +55,7 @@ impl Default for Options {
             strict: false,
             tf32: false,
             memory_budget: None,
+            device_memory_budget: None,
             progress: None,
             load: LoadOptions::default(),
         }
@@ -63,7 +66,9 @@ impl Options {
     /// The options for compiling a model that is to be loaded here and now.
     pub(crate) fn for_device(&self) -> Result<Self, Error> {
         let mut options = self.clone();
-        if let Some(Device::Cuda(index)) = self.load.device
+        options.memory_budget = self.memory_budget.or(self.load.memory_budget);
+        options.device_memory_budget = self.device_memory_budget.or(self.load.device_memory_budget);
+        if let Some(Device::Cuda(index)) = self.load.device.or(options.device_memory_budget.map(|_| Device::Cuda(0)))
             && self.target == Target::host()
         {
             options.target =
@@ -88,12 +93,17 @@ impl Options {
             let advice = "the driver of a GPU takes memory of its own, so give --device-memory-budget instead";
             return Err(Error::Options(format!("--memory-budget is for models that run on the CPU; {advice}")));
         }
+        if self.device_memory_budget.is_some() && self.target.gpu().is_none() {
+            let advice = "give a target such as cuda:sm_80, or --memory-budget instead";
+            return Err(Error::Options(format!("--device-memory-budget is for models that run on a GPU; {advice}")));
+        }
         Ok(())
     }
 
     /// The memory that is limited, and to how many bytes.
     pub(crate) fn budget(&self) -> Option<(Memory, u64)> {
-        self.memory_budget.map(|bytes| (Memory::Host, bytes.min(i64::MAX as u64)))
+        let limit = |memory, bytes: Option<u64>| Some((memory, bytes?.min(i64::MAX as u64)));
+        limit(Memory::Host, self.memory_budget).or(limit(Memory::Device, self.device_memory_budget))
     }
 
     /// The target, with what these options allow it.
@@ -107,9 +117,22 @@ impl Options {
 
     /// Hashes all that can change the artifact.
     pub(crate) fn hash(&self, hasher: &mut impl Hasher) {
-        let Self { target, dims, states, disabled, weights, prune, strict, tf32, memory_budget, progress: _, load: _ } =
-            self;
-        (target, dims, states, disabled, weights, prune, strict, tf32, memory_budget).hash(hasher);
+        let Self {
+            target,
+            dims,
+            states,
+            disabled,
+            weights,
+            prune,
+            strict,
+            tf32,
+            memory_budget,
+            device_memory_budget,
+            progress: _,
+            load: _,
+        } = self;
+        (target, dims, states, disabled, weights, prune, strict, tf32, memory_budget, device_memory_budget)
+            .hash(hasher);
     }
 }
 

@@ -28,19 +28,19 @@ def compile(
     strict: bool = False,
     tf32: bool = False,
     memory_budget: int | str | None = None,
+    device_memory_budget: int | str | None = None,
     emit: str | None = None,
 ) -> Path:
     """Compile an ONNX model to an artifact, and return the artifact's path.
 
     The keywords are the flags of `onrush compile`. `dim` pins or bounds dynamic dims by name, as in
     `{"batch": 1, "sequence": (1, 512)}`. `state` maps inputs to the outputs that a step carries into them.
-    `memory_budget` is a number of bytes, or text such as `"64MiB"`.
+    Each budget is a number of bytes, or text such as `"64MiB"`.
     With `emit`, `output` is a folder that receives that stage as text.
     The error that `prune` or `weights` adds is a warning of the logger `onrush`.
     """
     options = native_options(target, dim or {}, weights, prune, state or {}, disable, strict, tf32)
-    if memory_budget is not None:
-        options = options.with_memory_budget(str(memory_budget))
+    options = with_budgets(options, memory_budget, device_memory_budget)
     if emit is None:
         path = Path(model).with_suffix(".rush") if output is None else Path(output)
         for loss in _native.compile(Path(model), path, options):
@@ -67,6 +67,10 @@ def native_options(
     return _native.Options(
         target, bounds, weights, None if prune is None else str(prune), _pairs(states), passes, strict, tf32
     )
+
+
+def with_budgets(options: _native.Options, host: int | str | None, device: int | str | None) -> _native.Options:
+    return options.with_budgets(*(None if size is None else str(size) for size in (host, device)))
 
 
 def _pairs(states: States) -> list[tuple[str, str]]:

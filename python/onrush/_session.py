@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from onrush import _native, _providers
-from onrush._compile import Dims, States, StrPath, native_options
+from onrush._compile import Dims, States, StrPath, native_options, with_budgets
 from onrush._errors import Error, InvalidArgument
 from onrush._generation import Generation, Prompt, encode, natural
 from onrush._options import RunOptions, SessionOptions
@@ -52,6 +52,7 @@ class InferenceSession:
         strict: bool = False,
         tf32: bool = False,
         memory_budget: int | str | None = None,
+        device_memory_budget: int | str | None = None,
         spill_dir: StrPath | None = None,
         disabled_optimizers: Iterable[str] | None = None,
         enable_fallback: bool = True,
@@ -59,14 +60,13 @@ class InferenceSession:
         """Load an artifact, or compile an ONNX model into the cache and load the result.
 
         The keywords from `dim` to `tf32` are those of `onrush.compile`, and apply to ONNX models only. An ONNX model
-        is compiled for `memory_budget`; an artifact takes one that is at least its own, and keeps more weights resident.
+        is compiled for a budget; an artifact takes one that is at least its own, and keeps more weights resident.
         `spill_dir` is the folder for a cache that does not fit in the budget.
         """
         self._options = sess_options or SessionOptions()
         dims = {**self._options._dims, **(dim or {})}
         options = native_options("host", dims, weights, prune, state or {}, disable, strict, tf32)
-        if memory_budget is not None:
-            options = options.with_memory_budget(str(memory_budget))
+        options = with_budgets(options, memory_budget, device_memory_budget)
         if spill_dir is not None:
             options = options.with_spill_dir(Path(spill_dir))
         threads = max(self._options.intra_op_num_threads, 0)

@@ -36,11 +36,16 @@ impl Options {
         Ok(Self(options))
     }
 
-    /// The budget to compile for, or to load an artifact with.
-    fn with_memory_budget(&self, size: &str) -> PyResult<Self> {
-        let refuse = |problem| InvalidArgument::new_err(format!("memory_budget is {size:?}: {problem}"));
-        let (mut options, onrush::Size(bytes)) = (self.0.clone(), size.parse().map_err(refuse)?);
-        (options.memory_budget, options.load.memory_budget) = (Some(bytes), Some(bytes));
+    /// The budgets to compile for, or to load an artifact with.
+    fn with_budgets(&self, host: Option<&str>, device: Option<&str>) -> PyResult<Self> {
+        let bytes = |name: &str, size: Option<&str>| {
+            let refuse = |problem| InvalidArgument::new_err(format!("{name} is {:?}: {problem}", size.unwrap_or("")));
+            size.map(|size| size.parse().map(|onrush::Size(bytes)| bytes)).transpose().map_err(refuse)
+        };
+        let (host, device) = (bytes("memory_budget", host)?, bytes("device_memory_budget", device)?);
+        let mut options = self.0.clone();
+        (options.memory_budget, options.load.memory_budget) = (host, host);
+        (options.device_memory_budget, options.load.device_memory_budget) = (device, device);
         Ok(Self(options))
     }
 

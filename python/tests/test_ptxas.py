@@ -2,11 +2,10 @@
 
 import numpy as np
 import onnx
+import onrush
 import pytest
 from models import parse
 from ptxas import TARGETS, assemble, check, faults
-
-import onrush
 
 
 def every_family(folder, dtype):

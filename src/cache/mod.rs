@@ -42,8 +42,6 @@ pub fn is_artifact(path: &Path) -> Result<bool, Error> {
 }
 
 fn load_onnx(source: Source, options: &Options) -> Result<Model, Error> {
-    let memory_budget = options.memory_budget.or(options.load.memory_budget);
-    let options = &Options { memory_budget, ..options.clone() };
     let options = &options.for_device()?;
     // A model that has no key is broken, and the compiler has the best words for how.
     if let Some(store) = Store::from_environment()?

@@ -25,6 +25,9 @@ pub struct Compile {
     /// Keep onrush-run and onrush-generate within this much memory, such as 64MiB, by streaming the weights
     #[arg(long, value_name = "SIZE", help_heading = "Compiler options")]
     memory_budget: Option<Size>,
+    /// Keep what the model allocates on a GPU within this much memory, likewise
+    #[arg(long, value_name = "SIZE", help_heading = "Compiler options")]
+    device_memory_budget: Option<Size>,
     /// Print the report as JSON
     #[arg(long)]
     json: bool,
@@ -45,11 +48,12 @@ struct Outcome {
 
 impl Compile {
     pub fn execute(self) -> Result {
-        let Self { model, output, emit, memory_budget, json, dims, compiler } = self;
+        let Self { model, output, emit, memory_budget, device_memory_budget, json, dims, compiler } = self;
         let output = output.unwrap_or_else(|| model.with_extension("rush"));
         let budgeted = |options: &Options| {
             let mut options = options.clone();
             options.memory_budget = memory_budget.map(|size| size.0);
+            options.device_memory_budget = device_memory_budget.map(|size| size.0);
             options
         };
         if let Some(stage) = emit {

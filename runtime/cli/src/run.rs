@@ -41,6 +41,9 @@ pub struct ExecutionArgs {
     /// Keep more weights in memory than the artifact's own budget allows; an ONNX model is compiled for this budget
     #[arg(long, value_name = "SIZE")]
     memory_budget: Option<Size>,
+    /// The same for a GPU's memory
+    #[arg(long, value_name = "SIZE")]
+    device_memory_budget: Option<Size>,
     /// Where to keep a cache that does not fit in the memory budget [default: $TMPDIR or /tmp; /var/tmp if that is in memory]
     #[arg(long, value_name = "DIR")]
     spill_dir: Option<PathBuf>,
@@ -67,6 +70,7 @@ impl ExecutionArgs {
     pub fn load_options(&self) -> LoadOptions {
         let mut options = self.device.load_options();
         options.memory_budget = self.memory_budget.map(|size| size.0);
+        options.device_memory_budget = self.device_memory_budget.map(|size| size.0);
         options.spill_dir = self.spill_dir.clone();
         options
     }

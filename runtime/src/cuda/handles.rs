@@ -19,9 +19,6 @@ use crate::Error;
 /// A place in a GPU's memory.
 pub(super) type Address = u64;
 
-/// A kernel must ask for more dynamic shared memory than this.
-const DEFAULT_SHARED_BYTES: u32 = 48 << 10;
-
 #[derive(Debug)]
 struct Owned<T: Copy> {
     raw: T,
@@ -276,7 +273,8 @@ impl Kernel {
         let mut function = ptr::null_mut();
         // SAFETY: the module is live, the name ends in a NUL, and this writes one pointer.
         check(unsafe { cu::cuModuleGetFunction(&mut function, module.raw, name.as_ptr()) }, &action)?;
-        if block.shared_bytes > DEFAULT_SHARED_BYTES {
+        // Unless it asks, a kernel gets no more than 48 KiB.
+        if block.shared_bytes > 0 {
             let attribute = CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
             // SAFETY: the function is live.
             check(unsafe { cu::cuFuncSetAttribute(function, attribute, block.shared_bytes as i32) }, &action)?;

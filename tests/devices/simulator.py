@@ -1,0 +1,39 @@
+"""Runs programs on the simulated GPU, and the models that the tests of devices share."""
+
+import json
+import os
+import subprocess
+import tempfile
+from pathlib import Path
+
+import numpy as np
+from tiny_models import PROGRAMS, parse
+
+RUN = Path(__file__).parents[1] / "gpu-sim" / "run"
+ROWS, WIDTH, LAYERS = 3000, 384, 8
+IDS = np.array([5, ROWS - 1, -7])
+
+
+def simulate(name, *arguments, machine=""):
+    """The finished process, with what the simulator has counted in `counters`."""
+    with tempfile.NamedTemporaryFile() as report:
+        environment = os.environ | {"GPU_SIM": machine, "GPU_SIM_REPORT": report.name}
+        command = [RUN, PROGRAMS / name, *map(str, arguments)]
+        done = subprocess.run(command, capture_output=True, encoding="utf-8", env=environment, timeout=900)
+        done.counters = json.loads(report.read() or "{}")
+    return done
+
+
+def succeed(name, *arguments, machine=""):
+    done = simulate(name, *arguments, machine=machine)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done
+
+
+def tower():
+    """An embedding of 4.4 MiB, under layers of 4.5 MiB in all."""
+    rng = np.random.default_rng(6)
+    weights = {f"w{layer}": rng.normal(0, WIDTH**-0.5, (WIDTH, WIDTH)).astype("f") for layer in range(LAYERS)}
+    layers = " ".join(f"p{at} = MatMul(x{at}, w{at})  x{at + 1} = Tanh(p{at})" for at in range(LAYERS))
+    text = f"tower (int64[n] ids) => (float[n, {WIDTH}] x{LAYERS}) {{ x0 = Gather(table, ids)  {layers} }}"
+    return parse(text, table=rng.normal(size=(ROWS, WIDTH)).astype("f"), **weights)
