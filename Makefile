@@ -4,7 +4,7 @@ BIN := $(or $(CARGO_TARGET_DIR),target)/$(PROFILE:dev=debug)
 VENV := .venv
 export PATH := $(PATH):$(HOME)/.cargo/bin
 
-.PHONY: bench build demo test lint wheel module setup setup-python clean
+.PHONY: bench build demo gpu-bundle test lint wheel module setup setup-python clean
 
 # The programs. With --workspace, all targets agree on features and so share their dependencies.
 build: setup
@@ -38,6 +38,12 @@ bench: build module setup-python
 	$(VENV)/bin/pip uninstall --quiet --yes openvino-telemetry
 	$(VENV)/bin/python benches/zoo.py
 	ONRUSH_BIN=$(abspath $(BIN)) PYTHONPATH=python $(VENV)/bin/python benches/race.py $(ARGS)
+
+# Artifacts, expected outputs and a script that checks and times them on a machine that has a GPU but no Rust.
+gpu-bundle: setup-python
+	cargo build --locked --profile $(PROFILE) --workspace --bins --example time
+	rm -rf dist/gpu-bundle
+	PYTHONPATH=tests/importer:tests/generation $(VENV)/bin/python benches/gpu_bundle/make.py $(BIN) dist/gpu-bundle
 
 # The Python package, in dist/.
 wheel: setup-python

@@ -3,15 +3,19 @@
 As a script, this rewrites `node_cases.txt` and `docs/operators.md` from the results:
 
     PYTHONPATH=python python tests/importer/node_cases.py
+
+With `--cuda [PATTERN]`, it instead runs those that pass on the CPU on a GPU, and fails unless 95% pass there too.
 """
 
+import argparse
 import os
 import re
+import sys
 import warnings
 from collections import defaultdict
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from multiprocessing import get_context
 from pathlib import Path
 
@@ -88,11 +92,11 @@ def with_dynamic_sizes(model):
     return model
 
 
-def run(name, dynamic=False):
+def run(name, dynamic=False, device="CPU"):
     case, operator = cases()[name], operator_of(name)
     excuse = next((reason for pattern, reason in UNMATCHABLE.items() if re.match(pattern, name)), "")
     try:
-        prepared = onrush.backend.prepare(with_dynamic_sizes(case.model) if dynamic else case.model)
+        prepared = onrush.backend.prepare(with_dynamic_sizes(case.model) if dynamic else case.model, device)
         for inputs, expected in case.data_sets:
             feed = dict(zip((port.name for port in case.model.graph.input), as_array(list(inputs)), strict=True))
             assert_same(list(prepared.run(feed)), as_array(list(expected)), case.rtol, case.atol, not excuse)
@@ -104,11 +108,11 @@ def run(name, dynamic=False):
     return Result(name, operator, "differs" if excuse else "passes", excuse, constants)
 
 
-def run_all(names, dynamic=False):
+def run_all(names, dynamic=False, device="CPU"):
     """The workers are forked, so that they need not make the cases again, and a crash is an error here."""
     os.environ["ONRUSH_CACHE_MIB"] = "0"
     with warnings.catch_warnings(action="ignore"), ProcessPoolExecutor(mp_context=get_context("fork")) as pool:
-        return list(pool.map(run, names, [dynamic] * len(names), chunksize=8))
+        return list(pool.map(partial(run, dynamic=dynamic, device=device), names, chunksize=8))
 
 
 def listing(results):
@@ -157,7 +161,21 @@ def page(results):
     return "\n".join([*lines, ""])
 
 
+def compare_on_gpu(pattern):
+    exceptions = {line.split()[0] for line in LIST.read_text().splitlines()}
+    names = [name for name in sorted(cases()) if name not in exceptions and re.search(pattern, name)]
+    failures = [result for result in run_all(names, device="CUDA") if result.status != "passes"]
+    for result in failures:
+        print(f"{result.name} {result.status}: {result.reason}")
+    print(f"{len(names) - len(failures)} of the {len(names)} node tests that pass on the CPU pass on CUDA")
+    sys.exit(len(failures) > 0.05 * len(names) or not names)
+
+
 if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--cuda", nargs="?", const="", metavar="PATTERN")
+    if (PATTERN := parser.parse_args().cuda) is not None:
+        compare_on_gpu(PATTERN)
     RESULTS = run_all(sorted(cases()))
     LIST.write_text(listing(RESULTS))
     PAGE.write_text(page(RESULTS))

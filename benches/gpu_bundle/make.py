@@ -1,0 +1,110 @@
+"""Builds the GPU bundle: `make gpu-bundle` runs `python make.py PROGRAMS FOLDER`, with the tests' folders on the path."""
+
+import json
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import arrays
+import make_cases
+import numpy as np
+import onnx
+import onnx_layers
+import tiny_models
+from workloads import TOLERANCES, WORKLOADS, Workload
+
+HERE = Path(__file__).parent
+SHIPPED = ["arrays.py", "check.py", "torch_layers.py", "workloads.py"]
+MOST_BYTES = 60_000_000
+
+
+@dataclass
+class Case:
+    """A folder with `model.onnx`, and pairs `K.in.npz` and `K.out.npz`."""
+
+    name: str
+    tolerance: float | None = None
+    #: For `onrush compile`, and for `onrush-run`.
+    flags: list[str] = field(default_factory=list)
+    arguments: list[str] = field(default_factory=list)
+
+
+def run(*command: object) -> str:
+    done = subprocess.run(list(map(str, command)), capture_output=True, text=True)
+    if done.returncode:
+        sys.exit(f"{' '.join(done.args)} failed:\n{done.stderr}")
+    return done.stdout.strip()
+
+
+def write_workload(workload: Workload, folder: Path, programs: Path) -> Case:
+    folder.mkdir()
+    (folder / "model.onnx").write_bytes(onnx_layers.model(workload))
+    reference = tiny_models.reference(onnx.load_from_string(onnx_layers.model(workload, exact=True)))
+    for index, sizes in enumerate(workload.checked):
+        inputs, outputs = folder / f"{index}.in.npz", folder / f"{index}.out.npz"
+        arrays.save(inputs, workload.feed(sizes))
+        if workload.rounds_weights:
+            run(programs / "onrush", "compile", folder / "model.onnx", "-o", folder / "cpu.rush", *workload.flags)
+            run(programs / "onrush-run", folder / "cpu.rush", "--inputs", inputs, "-o", outputs)
+        else:
+            np.savez(outputs, **reference(dict(np.load(inputs))))
+    return Case(workload.name, TOLERANCES[workload.precision], workload.flags)
+
+
+def write_decoder(folder: Path) -> Case:
+    """Fed in steps, so that its cache stays on the device."""
+    folder.mkdir()
+    model = tiny_models.decoder()
+    onnx.save(model, folder / "model.onnx")
+    feed = tiny_models.decoder_feed(np.random.default_rng(0).integers(0, 256, (2, 40))) | tiny_models.empty_caches(2)
+    np.savez(folder / "0.in.npz", **feed)
+    np.savez(folder / "0.out.npz", logits=tiny_models.reference(model)(feed)["logits"])
+    return Case(folder.name, arguments=["--chunk", "new=3"])
+
+
+def write_cases(sources: Path, programs: Path) -> Iterator[Case]:
+    yield from (write_workload(workload, sources / workload.name, programs) for workload in WORKLOADS)
+    yield write_decoder(sources / "decoder-in-steps")
+    for builder in make_cases.CASES:
+        make_cases.write_case(builder, sources)
+        yield Case(builder.__name__)
+
+
+def pack(case: Case, sources: Path, programs: Path, bundle: Path) -> dict[str, object]:
+    source, folder = sources / case.name, bundle / "cases" / case.name
+    folder.mkdir(parents=True)
+    for path in source.glob("*.npz"):
+        shutil.copy(path, folder)
+    for sm in ("sm_80", "sm_90"):
+        target = ["--target", f"cuda:{sm}", "-o", folder / f"{sm}.rush"]
+        run(programs / "onrush", "compile", source / "model.onnx", *target, *case.flags)
+    return {"name": case.name, "tolerance": case.tolerance, "arguments": case.arguments}
+
+
+def main(programs: Path, bundle: Path) -> None:
+    (bundle / "bin").mkdir(parents=True)
+    for program in (programs / "onrush-run", programs / "examples" / "time"):
+        shutil.copy(program, bundle / "bin")
+        run("strip", bundle / "bin" / program.name)
+    for name in SHIPPED:
+        shutil.copy(HERE / name, bundle)
+    with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(2) as pool:
+        sources = Path(scratch)
+        cases = list(pool.map(lambda case: pack(case, sources, programs, bundle), write_cases(sources, programs)))
+    commit = subprocess.run(["git", "describe", "--always", "--dirty"], cwd=HERE, capture_output=True, text=True).stdout
+    (bundle / "bundle.json").write_text(json.dumps({"commit": commit.strip(), "cases": cases}, indent=1))
+
+    size = sum(path.stat().st_size for path in bundle.rglob("*") if path.is_file())
+    if size > MOST_BYTES:
+        sys.exit(f"{bundle} has {size / 1e6:.1f} MB, which is too much")
+    archive = shutil.make_archive(str(bundle), "gztar", bundle.parent, bundle.name)
+    print(f"{archive}: {len(cases)} cases, {size / 1e6:.1f} MB unpacked. On a machine with a GPU, run its check.py.")
+
+
+if __name__ == "__main__":
+    main(*map(Path, sys.argv[1:]))
