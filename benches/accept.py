@@ -1,6 +1,6 @@
 """Compile every model in the zoo folder and check it, and measure what compiling and starting cost.
 
-    python accept.py [--disable PASS] [--startup] [NAME...]
+    python accept.py [--disable PASS] [--target T] [--case CASE] [--startup] [NAME...]
 
 Each compilation runs with its heap limited to 700 MB. Exits with 1 if any output does not match.
 """
@@ -72,10 +72,12 @@ def startup(name: str, artifact: Path) -> list[str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description="Check every model in the zoo folder.")
     parser.add_argument("--disable", action="append", default=[], metavar="PASS")
+    parser.add_argument("--target", default="host")
+    parser.add_argument("--case", default="*", help="only these inputs, such as `short`")
     parser.add_argument("--startup", action="store_true", help="also time the first result")
     parser.add_argument("names", nargs="*", metavar="NAME")
     args = parser.parse_args()
-    flags = [f"--disable={name}" for name in args.disable]
+    flags = [f"--target={args.target}", *(f"--disable={name}" for name in args.disable)]
     extra = ["first result, ms", "onnxruntime, ms", "ratio"] if args.startup else []
     header("model", "compile, s", "artifact, MB", "error", *extra)
     failed = []
@@ -83,7 +85,8 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as folder:
             model, artifact = ZOO / name / "model.onnx", Path(folder) / "model.rush"
             seconds = timed(BIN / "onrush", "compile", model, "-o", artifact, *flags, heap=HEAP_BYTES)
-            errors, cosines = zip(*(compare(artifact, case) for case in (ZOO / name).glob("*.in.npz")), strict=True)
+            cases = sorted((ZOO / name).glob(f"{args.case}.in.npz")) or sys.exit(f"{name} has no case {args.case}")
+            errors, cosines = zip(*(compare(artifact, case) for case in cases), strict=True)
             is_quantised = name.endswith(("-int8", "-qdq", "-qoperator"))
             if min(cosines) < LEAST_COSINE if is_quantised else max(errors) > TOLERANCE:
                 failed.append(name)

@@ -145,7 +145,9 @@ def main() -> None:
         with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
             for row in pool.map(check, [case | {"sm": sm} for case in chosen for sm in targets]):
                 keep("checks", row)
-        print(f"{sum(not row['failure'] for row in report['checks'])} of {len(report['checks'])} checks pass", flush=True)
+        print(
+            f"{sum(not row['failure'] for row in report['checks'])} of {len(report['checks'])} checks pass", flush=True
+        )
 
     if args.only != "checks":
         peer, report["peer"] = find_peer(args.torch_device)

@@ -1,6 +1,8 @@
-"""Builds the GPU bundle: `make gpu-bundle` runs `python make.py PROGRAMS FOLDER`, with the tests' folders on the path."""
+"""Builds the GPU bundle: see `make gpu-bundle`, which puts the folders of the tests' models on the path."""
 
+import argparse
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -67,26 +69,38 @@ def write_decoder(folder: Path) -> Case:
     return Case(folder.name, arguments=["--chunk", "new=3"])
 
 
-def write_cases(sources: Path, programs: Path) -> Iterator[Case]:
-    yield from (write_workload(workload, sources / workload.name, programs) for workload in WORKLOADS)
-    yield write_decoder(sources / "decoder-in-steps")
+def write_cases(sources: Path, programs: Path, pattern: str) -> Iterator[Case]:
+    for workload in WORKLOADS:
+        if re.search(pattern, workload.name):
+            yield write_workload(workload, sources / workload.name, programs)
+    if re.search(pattern, "decoder-in-steps"):
+        yield write_decoder(sources / "decoder-in-steps")
     for builder in make_cases.CASES:
-        make_cases.write_case(builder, sources)
-        yield Case(builder.__name__)
+        if re.search(pattern, builder.__name__):
+            make_cases.write_case(builder, sources)
+            yield Case(builder.__name__)
 
 
-def pack(case: Case, sources: Path, programs: Path, bundle: Path) -> dict[str, object]:
+def pack(case: Case, sources: Path, programs: Path, bundle: Path, targets: list[int]) -> dict[str, object]:
     source, folder = sources / case.name, bundle / "cases" / case.name
     folder.mkdir(parents=True)
     for path in source.glob("*.npz"):
         shutil.copy(path, folder)
-    for sm in ("sm_80", "sm_90"):
-        target = ["--target", f"cuda:{sm}", "-o", folder / f"{sm}.rush"]
+    for sm in targets:
+        target = ["--target", f"cuda:sm_{sm}", "-o", folder / f"sm_{sm}.rush"]
         run(programs / "onrush", "compile", source / "model.onnx", *target, *case.flags)
     return {"name": case.name, "tolerance": case.tolerance, "arguments": case.arguments}
 
 
-def main(programs: Path, bundle: Path) -> None:
+def main() -> None:
+    parser = argparse.ArgumentParser(description="Build the GPU bundle.")
+    parser.add_argument("programs", type=Path, help="Cargo's output folder")
+    parser.add_argument("bundle", type=Path, help="a new folder")
+    parser.add_argument("--only", default="", metavar="PATTERN", help="only the cases whose names match")
+    parser.add_argument("--sm", type=int, nargs="+", default=[80, 90])
+    args = parser.parse_args()
+    programs, bundle = args.programs, args.bundle
+
     (bundle / "bin").mkdir(parents=True)
     for program in (programs / "onrush-run", programs / "examples" / "time"):
         shutil.copy(program, bundle / "bin")
@@ -95,7 +109,8 @@ def main(programs: Path, bundle: Path) -> None:
         shutil.copy(HERE / name, bundle)
     with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(2) as pool:
         sources = Path(scratch)
-        cases = list(pool.map(lambda case: pack(case, sources, programs, bundle), write_cases(sources, programs)))
+        written = write_cases(sources, programs, args.only)
+        cases = list(pool.map(lambda case: pack(case, sources, programs, bundle, args.sm), written))
     commit = subprocess.run(["git", "describe", "--always", "--dirty"], cwd=HERE, capture_output=True, text=True).stdout
     (bundle / "bundle.json").write_text(json.dumps({"commit": commit.strip(), "cases": cases}, indent=1))
 
@@ -107,4 +122,4 @@ def main(programs: Path, bundle: Path) -> None:
 
 
 if __name__ == "__main__":
-    main(*map(Path, sys.argv[1:]))
+    main()

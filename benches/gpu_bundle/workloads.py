@@ -103,7 +103,10 @@ class Workload:
         """Array files cannot hold bf16, so such a model takes and gives f32."""
         dtype = "f2" if self.precision == "f16" else "f4"
         shapes = (tuple(sizes[dim] if isinstance(dim, str) else dim for dim in dims) for dims in self.inputs.values())
-        return {name: made_up(seed, shape, dtype) for seed, (name, shape) in enumerate(zip(self.inputs, shapes, strict=True))}
+        return {
+            name: made_up(seed, shape, dtype)
+            for seed, (name, shape) in enumerate(zip(self.inputs, shapes, strict=True))
+        }
 
 
 def linear(name: str, precision: str, width: int, *flags: str, sparse: bool = False) -> Workload:

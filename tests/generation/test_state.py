@@ -184,9 +184,10 @@ def test_a_recurrent_model_in_chunks_equals_it_whole(lstm):
         assert_close(branch.state("c"), expected["c_next"])
 
 
-def run_in_chunks(path, feed, chunk, folder):
+def run_in_chunks(path, feed, chunk, folder, before=()):
     np.savez(folder / "in.npz", **feed)
-    return program("onrush-run", path, "--inputs", folder / "in.npz", "--chunk", chunk, "-o", folder / "out.npz")
+    files = ["--inputs", folder / "in.npz", "-o", folder / "out.npz"]
+    return program("onrush-run", path, *files, "--chunk", chunk, before=before)
 
 
 @pytest.mark.parametrize("chunk", ["time=4", "x[0]=1", "time=100"])

@@ -20,8 +20,8 @@ TEMPLATE = """{{ bos_token }}{% for message in messages %}
 {% if add_generation_prompt %}[ASSISTANT] {% endif %}"""
 
 
-def program(name, *arguments):
-    command = [PROGRAMS / name, *map(str, arguments)]
+def program(name, *arguments, before=()):
+    command = [*before, PROGRAMS / name, *map(str, arguments)]
     return subprocess.run(command, capture_output=True, encoding="utf-8", timeout=300)
 
 

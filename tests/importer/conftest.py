@@ -18,8 +18,8 @@ def no_cache(monkeypatch):
 def program():
     """Runs a program of the workspace, as in `program("onrush", "compile", path)`."""
 
-    def run(name, *arguments, timeout=120, **options):
-        command = [PROGRAMS / name, *map(str, arguments)]
+    def run(name, *arguments, before=(), timeout=120, **options):
+        command = [*before, PROGRAMS / name, *map(str, arguments)]
         return subprocess.run(command, capture_output=True, text=True, timeout=timeout, **options)
 
     return run

@@ -108,14 +108,19 @@ impl Decoder<'_> {
             }
             product.sparsity = Some(Sparsity { metadata: self.source(4, 32)?, first_thread });
         }
-        self.collective(None, move |block, _| {
-            block.counters.mma += 1;
-            match product.types[0].bits() {
-                8 => product.run::<4>(&mut block.warp.registers),
-                16 => product.run::<2>(&mut block.warp.registers),
-                _ => product.run::<1>(&mut block.warp.registers),
-            }
-        });
+        self.collective(
+            None,
+            // Only if it is inlined does it get the vector instructions of `operation`.
+            #[inline(always)]
+            move |block, _| {
+                block.counters.mma += 1;
+                match product.types[0].bits() {
+                    8 => product.run::<4>(&mut block.warp.registers),
+                    16 => product.run::<2>(&mut block.warp.registers),
+                    _ => product.run::<1>(&mut block.warp.registers),
+                }
+            },
+        );
         Ok(())
     }
 }
@@ -158,7 +163,10 @@ impl Product {
                     Some(sparsity) => sparsity.column::<E>(registers, row, kept)?,
                 };
                 let (factor, others) = (a[row][kept], &b[column]);
-                (0..8).for_each(|index| sums[index] = factor.mul_add(others[index], sums[index]));
+                // The products are exact, so there is nothing to fuse.
+                for (sum, other) in sums.iter_mut().zip(others) {
+                    *sum += factor * other;
+                }
             }
         }
         let own = |i: usize| each(|lane| sums[lane / 4 + 8 * (i / 2)][lane % 4 * 2 + i % 2]);
