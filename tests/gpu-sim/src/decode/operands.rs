@@ -122,9 +122,7 @@ impl<'a> Decoder<'a> {
             Operand::Integer(value) | Operand::Float(_, value) => Ok(self.constant(value, bits)),
             Operand::Name(name) => match (special(name), self.lookup(name)) {
                 (Some(preset), _) => Ok(self.preset(preset, bits)),
-                (_, Ok(Binding::Memory(space, address))) if space != Space::Parameter => {
-                    Ok(self.constant(address, bits))
-                }
+                (_, Ok(Binding::Memory(_, address))) => Ok(self.constant(address, bits)),
                 _ => self.named_register(name, widths),
             },
             Operand::Negated(name) if bits == 1 => {
@@ -157,8 +155,9 @@ impl<'a> Decoder<'a> {
                 (own, self.constant(address, 64))
             }
             Some(Binding::Memory(..)) => return invalid("the variable is in another state space"),
-            _ if space == Space::Parameter => return invalid("a parameter must be addressed by its name"),
-            _ if matches!(space, Space::Shared | Space::Local) => (space, self.input(base, 32..=64)?),
+            _ if matches!(space, Space::Shared | Space::Local | Space::Parameter) => {
+                (space, self.input(base, 32..=64)?)
+            }
             _ => (space, self.input(base, 64..=64)?),
         };
         Ok((space, Address { base, offset: *offset as u64, mask: !0 >> (64 - base.bits) }))

@@ -64,10 +64,16 @@ impl Block<'_> {
             Space::Generic => resolve(addresses, mask)
                 .try_for_each(|(space, addresses, mask)| self.load(space, &addresses, mask, width, data)),
             Space::Parameter => {
-                let bytes = self.parameters.get(addresses[0] as usize..).and_then(|rest| rest.get(..width));
-                let bytes = bytes.ok_or_else(|| Code::IllegalAddress.fault("out of bounds: past the parameters"))?;
-                data[0][..width].copy_from_slice(bytes);
-                *data = [data[0]; 32];
+                for lane in lanes(mask) {
+                    if addresses[lane].saturating_add(width as u64) > self.parameters.len() as u64 {
+                        return Err(Code::IllegalAddress.in_lane(lane, "out of bounds: past the parameters"));
+                    }
+                    let bytes = &self.parameters[addresses[lane] as usize..][..width];
+                    match width {
+                        8 => data[lane][..8].copy_from_slice(&bytes[..8]),
+                        _ => data[lane][..width].copy_from_slice(bytes),
+                    }
+                }
                 Ok(())
             }
             _ => {

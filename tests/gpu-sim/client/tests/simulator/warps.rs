@@ -29,6 +29,13 @@ fn a_table_of_branches_splits_a_warp() {
 }
 
 #[test]
+fn lanes_may_pick_different_parameters() {
+    let body = "mov.b64 %d0, input; mov.b64 %d1, output; setp.lt.u32 %p0, %t, 9; selp.b64 %d2, %d0, %d1, %p0;
+        ld.param.u64 %d3, [%d2]; setp.eq.u64 %p1, %d3, %out; selp.u32 %r0, 1, 0, %p1;";
+    check(WARP, body, |t| (t >= 9).into());
+}
+
+#[test]
 fn shuffles_keep_to_their_segments() {
     check(WARP, "shfl.sync.bfly.b32 %r0, %t, 5, 31, -1;", |t| t ^ 5);
     check(WARP, "shfl.sync.idx.b32 %r0, %t, 3, 0x181f, -1;", |t| t / 8 * 8 + 3);
