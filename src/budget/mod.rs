@@ -23,7 +23,7 @@ use crate::{Error, Options, pipeline};
 const PIECES: [u64; 5] = [4 << 20, 2 << 20, 1 << 20, 512 << 10, 256 << 10];
 /// Reading further ahead than this hides nothing more.
 const LONGEST_WINDOW: u64 = 16 << 20;
-/// Staging gets up to half of the room, in which it should have this many pieces.
+/// Reading runs ahead by up to half of the room, which should hold this many pieces.
 const PIECES_IN_WINDOW: u64 = 3;
 /// With less room for weights, other things are made to give way.
 const LEAST_ROOM: u64 = 1 << 20;
@@ -175,9 +175,11 @@ impl Search<'_> {
         let piece =
             PIECES.into_iter().find(|piece| piece * PIECES_IN_WINDOW <= window).unwrap_or(PIECES[PIECES.len() - 1]);
         let lowered = if piece == PIECES[0] { trial.lowered.clone() } else { self.lower(&program, Some(piece)) };
-        for window in [window, window / 2, 0] {
-            trial = self.staged(program.clone(), lowered.clone(), Some(window));
-            if self.fits(&mut trial)? {
+        // Slots take more than what is in them at any one time, and some room should be left for threads.
+        for quarters in (0..=4).rev() {
+            trial = self.staged(program.clone(), lowered.clone(), Some(window / 4 * quarters));
+            let is_modest = quarters == 0 || trial.of(self.needed).staging <= room / 3 * 2;
+            if is_modest && self.fits(&mut trial)? {
                 return Ok(Ok(trial.draft));
             }
         }

@@ -1,5 +1,5 @@
-//! The memory that no plan shows. The figures are upper bounds for `onrush-run` and `onrush-generate`, with or without
-//! optimisation, which the tests hold against the peak that the system reports.
+//! The memory that no plan shows. The figures are upper bounds for `onrush-run` and `onrush-generate` of the same
+//! build as the compiler, which the tests hold against the peak that the system reports.
 
 use onrush_artifact::{Memory, Overhead};
 use onrush_generate::{FILES, TokenizerMemory};
@@ -8,9 +8,9 @@ use crate::companions::Companion;
 use crate::draft::Draft;
 
 /// Every page of the program's file and of the C library, the main stack, the readers, and small allocations.
-const PROGRAM: u64 = 6 << 20;
+const PROGRAM: u64 = if cfg!(debug_assertions) { 7 << 20 } else { 5 << 20 };
 /// The further code of `onrush-generate`, and its compiled patterns and templates.
-const GENERATOR: u64 = 10 << 20;
+const GENERATOR: u64 = if cfg!(debug_assertions) { 12 << 20 } else { 7 << 20 };
 /// Kernels keep their arrays in scratch, so they touch little of a stack.
 const STACK: u64 = 96 << 10;
 /// Per byte of the encoded manifest: itself, what it decodes to, and the tables of the verifier and of a session.

@@ -1,6 +1,7 @@
 //! A model's files, and the weights in them.
 
 mod external;
+mod mapping;
 pub mod proto;
 mod tensor;
 mod wire;
@@ -13,6 +14,7 @@ use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
 use external::Folder;
+use mapping::map;
 use onrush_ir::Weight;
 use prost::Message;
 use proto::{ModelProto, TensorProto};
@@ -62,12 +64,6 @@ impl ModelFile {
         let advice = "a model that is given as bytes can have no external data; give its path instead";
         self.folder.as_ref().ok_or_else(|| Error::Io(advice.to_owned()))
     }
-}
-
-fn map(file: &File) -> io::Result<Bytes> {
-    // SAFETY: The mapping is read-only and treated as plain bytes. That a model does not change while it is compiled
-    // is a stated condition of `import`.
-    unsafe { memmap2::Mmap::map(file) }.map(Bytes::from_owner)
 }
 
 /// Bytes that are too many for the heap, in a mapped temporary file that has no name.

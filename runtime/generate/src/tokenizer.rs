@@ -35,8 +35,8 @@ impl TokenizerMemory {
         let (words, letters, merges) = (words as u64, letters as u64, count(&model["merges"]));
         // A unigram model has a trie, with a table in each node.
         let per_letter = if model["vocab"].is_array() { 256 } else { 2 };
-        let kept = 280 * words + per_letter * letters + 60 * merges + 2048 * count(&json["added_tokens"]);
-        let parsing = if model["merges"].is_array() { 320 * merges } else { 400 * words };
+        let kept = 240 * words + per_letter * letters + 40 * merges + 2048 * count(&json["added_tokens"]);
+        let parsing = if model["merges"].is_array() { 240 * merges } else { 400 * words };
         Self { kept, peak: kept + parsing + file.len() as u64 }
     }
 }

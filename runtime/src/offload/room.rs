@@ -75,7 +75,7 @@ impl Furnished<'_> {
 
     /// A state gets all its room at once, so that it is never in memory twice as it moves.
     pub fn grow(&self, state: usize, block: &mut Block, bytes: usize) -> Result<(), Error> {
-        let most = self.offload.footprint.states[state];
+        let most = self.offload.footprint.layouts[self.room.entry].iter().map(|it| it.states[state]).max().unwrap_or(0);
         check_bound(bytes, most)?;
         block.reserve(most as usize)?;
         block.grow(bytes)

@@ -3,6 +3,7 @@
 //! `ONRUSH_SEEDS=1000..5000 cargo test --test e2e random_graphs -- --nocapture` runs other seeds, and more of them.
 
 mod arithmetic;
+mod budgets;
 mod generator;
 mod moves;
 mod operands;

@@ -23,8 +23,6 @@ pub struct Footprint {
     pub layouts: Vec<Vec<Layout>>,
     /// By entry. One that has no plans takes nothing.
     pub entries: Vec<Breakdown>,
-    /// The most bytes of each state that grows in place.
-    pub states: Vec<u64>,
     /// By weight.
     pub is_pinned: Vec<bool>,
 }
@@ -96,8 +94,6 @@ impl Footprint {
         let of_entry =
             |entry: &Entry| entry.plans.iter().map(|plan| Layout::new(manifest, entry, plan, budget.memory)).collect();
         let layouts: Vec<Vec<Layout>> = manifest.entries.iter().map(of_entry).collect();
-        let state = |state: usize| layouts.iter().flatten().map(|layout| layout.states[state]).max().unwrap_or(0);
-        let states = (0..manifest.states.len()).map(state).collect();
 
         let mut is_pinned = vec![false; manifest.weights.len()];
         for entry in manifest.entries.iter().filter(|entry| !entry.plans.is_empty()) {
@@ -116,7 +112,7 @@ impl Footprint {
             false => Breakdown { weights, ..breakdown(manifest, budget, entry, layouts) },
         };
         let entries = manifest.entries.iter().zip(&layouts).map(breakdown).collect();
-        Self { layouts, entries, states, is_pinned }
+        Self { layouts, entries, is_pinned }
     }
 
     /// The least budget that every entry fits in.
@@ -186,6 +182,14 @@ impl Layout {
             };
             *room = bytes.max(*room);
         });
+        // The bounds of the past and of the new tokens would add up to more than a generator ever lets a cache hold.
+        if let Some(decoder) = manifest.decoder.as_ref().filter(|_| entry.name == GENERATE_ENTRY) {
+            for (bytes, state) in states.iter_mut().zip(&manifest.states) {
+                let mut longest = entry.inputs[state.input as usize].clone();
+                state.appends.into_iter().for_each(|axis| longest.shape[axis as usize].max = decoder.longest);
+                *bytes = most_bytes(&longest).min(*bytes);
+            }
+        }
         // A weight lies in its slot as it does in the blocks of the file, and so may reach into one more.
         let in_blocks = |bytes: u64| round_up(bytes, READ_ALIGNMENT).saturating_add(READ_ALIGNMENT);
         Self {

@@ -1,5 +1,6 @@
 //! Writes, reads, prints and verifies a small artifact, sound and broken.
 
+mod budgets;
 mod files;
 mod plans;
 mod sample;

@@ -1,0 +1,188 @@
+"""Run the zoo under memory budgets, and print the tables of docs/offload.md.
+
+    python offload.py [--table memory|speed|huge]... [--rounds N] [NAME...]
+
+It needs what race.py needs. The table `huge` is made only on request, and takes 17 GB in the temporary folder.
+Exits with 1 if a process exceeds its budget or an output does not match.
+"""
+
+import argparse
+import contextlib
+import json
+import mmap
+import os
+import statistics
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import engines
+import numpy as np
+import onnx
+from accept import TOLERANCE, compare
+from race import BIN, ZOO, header, inputs, row, run
+
+MIB = 1 << 20
+THREADS, TOKENS = 2, 256
+TEXT = ["--dim=batch_size=1", "--dim=sequence_length=1..128"]
+DECODER = ["--dim=past_sequence_length=0..320"]
+# The budget in MiB, and the bounds.
+BUDGETS = {
+    "bert": (48, TEXT),
+    "resnet50": (32, ["--dim=batch=1"]),
+    "moe": (48, TEXT),
+    "gpt2": (96, DECODER),
+    "smollm2": (96, DECODER),
+}
+
+# A child's peak starts from that of the process which it is forked from, so a small one does the forking.
+LAUNCHER = """
+import os, sys
+_, status, usage = os.wait4(os.posix_spawn(sys.argv[1], sys.argv[1:], os.environ), 0)
+print(usage.ru_maxrss)
+sys.exit(status != 0)
+"""
+
+
+def measured(*command: str | Path) -> tuple[float, str]:
+    """The peak resident set in MiB, and the output."""
+    output, _, peak = run(sys.executable, "-S", "-c", LAUNCHER, *command).rstrip().rpartition("\n")
+    return int(peak) / 1024, output
+
+
+def compiled(name: str, folder: Path, budgeted: bool) -> Path:
+    budget, bounds = BUDGETS[name]
+    path, flags = folder / f"{name}-{budgeted}.rush", [f"--memory-budget={budget}MiB"] * budgeted
+    if not path.exists():
+        run(BIN / "onrush", "compile", ZOO / name / "model.onnx", "-o", path, *bounds, *flags)
+    return path
+
+
+def memory(names: list[str], folder: Path) -> bool:
+    header("model", "budget, MiB", "peak, MiB", "peak without a budget, MiB", "result")
+    is_sound = True
+    for name in names:
+        artifacts = [compiled(name, folder, budgeted) for budgeted in (True, False)]
+        if BUDGETS[name][1] == DECODER:
+            prompt = json.loads((ZOO / name / "greedy.json").read_text())["prompt"]
+            flags = ["--prompt", prompt, f"--max-tokens={TOKENS}", f"--threads={THREADS}", "--json"]
+            peaks, outputs = zip(*(measured(BIN / "onrush-generate", it, *flags) for it in artifacts), strict=True)
+            ours, plain = map(json.loads, outputs)
+            matches, speeds = ours["ids"] == plain["ids"], [it["decode_tokens_per_s"] for it in (ours, plain)]
+            result = f"the same {len(ours['ids'])} tokens, at {speeds[0]:.0f} a second against {speeds[1]:.0f}"
+        else:
+            command: list[str | Path] = ["--inputs", inputs(name), f"--threads={THREADS}", "-o"]
+            results = [it.with_suffix(".npz") for it in artifacts]
+            peaks = tuple(measured(BIN / "onrush-run", it, *command, it.with_suffix(".npz"))[0] for it in artifacts)
+            is_same, (error, _) = (
+                results[0].read_bytes() == results[1].read_bytes(),
+                compare(artifacts[0], inputs(name)),
+            )
+            matches, result = error <= TOLERANCE, f"{'the same bits' if is_same else 'other bits'}, error {error:.0e}"
+        row(name, str(BUDGETS[name][0]), f"{peaks[0]:.1f}", f"{peaks[1]:.0f}", result if matches else "DIFFERS")
+        is_sound &= matches and peaks[0] <= BUDGETS[name][0]
+        for artifact in artifacts:
+            artifact.unlink()
+    return is_sound
+
+
+def seconds(work: Callable[[], object]) -> float:
+    time.sleep(0.01)
+    start = time.perf_counter()
+    work()
+    return time.perf_counter() - start
+
+
+def read(path: Path, size: int, flags: int) -> None:
+    """Reads the end of a file, where the weights are."""
+    file, buffer = os.open(path, os.O_RDONLY | flags), mmap.mmap(-1, 8 * MIB, flags=mmap.MAP_PRIVATE)
+    buffer.madvise(mmap.MADV_HUGEPAGE)
+    end = path.stat().st_size
+    for offset in range((end - size) // MIB * MIB, end, len(buffer)):
+        os.preadv(file, [buffer], offset)
+    os.close(file)
+
+
+def evict(path: Path) -> None:
+    with path.open("rb") as file:
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def speed(name: str, folder: Path, rounds: int) -> None:
+    """A run reads each weight once, so evicting the file before it is evicting the file as it is read."""
+    artifact, feed = compiled(name, folder, budgeted=True), dict(np.load(inputs(name)))
+    streamed = json.loads(run(BIN / "onrush", "inspect", artifact, "--json"))["budget"]["streamed_bytes"]
+    plain, budgeted = (engines.onrush(it, feed, THREADS) for it in (compiled(name, folder, budgeted=False), artifact))
+    plain(), budgeted()
+    compute, warm = zip(*((seconds(plain), seconds(budgeted)) for _ in range(rounds)), strict=True)
+
+    def cold_round() -> tuple[float, float, float]:
+        readings = []
+        for flags in (0, os.O_DIRECT):
+            evict(artifact)
+            with contextlib.suppress(OSError):
+                readings.append(seconds(lambda: read(artifact, streamed, flags)))  # noqa: B023
+        evict(artifact)
+        return seconds(plain), min(readings), seconds(budgeted)
+
+    again, reading, cold = zip(*(cold_round() for _ in range(rounds)), strict=True)
+    times = (f"{statistics.median(it) * 1e3:.0f}" for it in (compute, warm, reading, cold))
+    ratios = [engines.ratio(list(warm), list(compute)), engines.ratio(list(cold), list(map(max, again, reading)))]
+    row(name, f"{streamed / 1e6:.0f}", *times, *(f"{it:.2f}" for it in ratios))
+
+
+def huge(folder: Path, width: int = 4096, count: int = 120) -> bool:
+    """A chain of products whose matrices, 8 GB in all, are rotations of one."""
+    matrix = np.random.default_rng(0).normal(0, width**-0.5, (width, width)).astype(np.float32)
+    x = expected = np.random.default_rng(1).normal(size=(4, width)).astype(np.float32)
+    nodes, weights = [], []
+    with (folder / "weights").open("wb") as file:
+        for at in range(count):
+            weight = onnx.TensorProto(name=f"w{at}", data_type=onnx.TensorProto.FLOAT, dims=matrix.shape)
+            weight.data_location = onnx.TensorProto.EXTERNAL
+            for key, value in {"location": "weights", "offset": file.tell()}.items():
+                weight.external_data.add(key=key, value=str(value))
+            file.writelines([matrix[at:].data, matrix[:at].data])
+            weights.append(weight)
+            nodes.append(onnx.helper.make_node("MatMul", [f"x{at}", f"w{at}"], [f"p{at}"]))
+            nodes.append(onnx.helper.make_node("Tanh", [f"p{at}"], [f"x{at + 1}"]))
+            expected = np.tanh(np.roll(expected, at, axis=1) @ matrix)
+    ports = [onnx.helper.make_tensor_value_info(f"x{at}", onnx.TensorProto.FLOAT, x.shape) for at in (0, count)]
+    graph = onnx.helper.make_graph(nodes, "huge", ports[:1], ports[1:], weights)
+    model, artifact, case = folder / "huge.onnx", folder / "huge.rush", folder / "huge.in.npz"
+    model.write_bytes(
+        onnx.helper.make_model(graph, opset_imports=[onnx.helper.make_opsetid("", 18)]).SerializeToString()
+    )
+    np.savez(case, x0=x)
+
+    compiling, _ = measured(BIN / "onrush", "compile", model, "-o", artifact, "--memory-budget=256MiB")
+    running, _ = measured(BIN / "onrush-run", artifact, "--inputs", case, "-o", folder / "huge.npz")
+    error = float(np.abs(np.load(folder / "huge.npz")[f"x{count}"] - expected).max() / np.abs(expected).max())
+    header("artifact, GB", "peak of compile, MiB", "budget, MiB", "peak of the run, MiB", "error")
+    row(f"{artifact.stat().st_size / 1e9:.1f}", f"{compiling:.0f}", "256", f"{running:.1f}", f"{error:.0e}")
+    return compiling * MIB < 2e9 and running <= 256 and error <= TOLERANCE
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description="Run the zoo under memory budgets.")
+    parser.add_argument("--table", action="append", choices=["memory", "speed", "huge"])
+    parser.add_argument("--rounds", type=int, default=11)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"among {', '.join(BUDGETS)}")
+    args, is_sound = parser.parse_args(), True
+    for table in args.table or ["memory", "speed"]:
+        with tempfile.TemporaryDirectory() as folder:
+            if table == "speed":
+                times = ["no budget, ms", "warm, ms", "reading alone, ms", "evicted, ms"]
+                header("model", "streamed, MB", *times, "warm / no budget", "evicted / the larger")
+                for name in args.names or ["bert", "resnet50"]:
+                    speed(name, Path(folder), args.rounds)
+            else:
+                is_sound &= huge(Path(folder)) if table == "huge" else memory(args.names or [*BUDGETS], Path(folder))
+        print()
+    sys.exit(not is_sound)
+
+
+if __name__ == "__main__":
+    main()
