@@ -35,7 +35,7 @@ pub struct Type {
 pub enum Form {
     Plain,
     Pointer(Space),
-    /// An `F16` as MLIR's own type, on its way to or from an instruction that converts it.
+    /// A half float as MLIR's own type, on its way to or from an instruction that converts it.
     Half,
     /// MLIR's `index`, in which it numbers threads and blocks.
     Index,
@@ -78,6 +78,7 @@ impl Type {
             }
             (Form::Pointer(Space::Host), _) => "!llvm.ptr".into(),
             (Form::Pointer(space), _) => format!("!llvm.ptr<{}>", space as u32),
+            (Form::Half, DType::BF16) => "bf16".into(),
             (Form::Half, _) => "f16".into(),
             (Form::Index, _) => "index".into(),
             (Form::Plain, DType::Bool) => "i1".into(),

@@ -184,7 +184,8 @@ impl Builder {
             (DType::F16, ScalarOp::Cast(DType::F32)) => {
                 [("llvm.bitcast", Type { form: Form::Half, ..bits }), ("arith.extf", wide)]
             }
-            (DType::F32, ScalarOp::Cast(DType::F16)) => {
+            (DType::F32, ScalarOp::Cast(to)) if to == DType::F16 || (to == DType::BF16 && self.is_gpu) => {
+                let bits = Type { dtype: to, ..bits };
                 [("arith.truncf", Type { form: Form::Half, ..bits }), ("llvm.bitcast", bits)]
             }
             _ => return None,

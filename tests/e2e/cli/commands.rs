@@ -72,7 +72,7 @@ fn each_stage_is_emitted_as_text_instead_of_an_artifact() {
 fn options_for_a_gpu_need_one_as_the_target() {
     let folder = Folder::without_artifact();
     for flags in ["--tf32", "--emit ptx -o stages"] {
-        assert!(folder.fail(&format!("compile digits.onnx {flags}"), 2).contains("a target such as cuda:sm_80"));
+        assert!(folder.fail(&format!("compile digits.onnx {flags}"), 1).contains("a target such as cuda:sm_80"));
     }
     assert_eq!(folder.json("compile digits.onnx --target cuda:sm_80 --tf32")["target"], "cuda:sm_80");
     assert!(folder.succeed("inspect digits.rush").contains("needs sm_80\nno host steps\n"));

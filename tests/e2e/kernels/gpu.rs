@@ -22,6 +22,20 @@ fn vectors_of_every_width_where_dynamic_sizes_allow_them() {
 }
 
 #[test]
+fn indices_are_divided_in_32_bits_only_where_their_bounds_allow() {
+    for (rows, is_wide) in [(Dim::new(1000), false), (Dim::new(1 << 30), true), (sizes()[0].clone(), true)] {
+        let mut case = Case::on_gpu(62);
+        let shape = [rows, 77.into()];
+        let (x, row) = (case.input(DType::F32, &shape), case.input(DType::F32, &shape[1..]));
+        let row = case.graph.broadcast(row, &shape);
+        let y = case.graph.binary(Binary::Add, x, row);
+        let ptx =
+            onrush_backends::print(&case.lowered(&[y]).kernels, &case.options.target, onrush_backends::Form::Assembly);
+        assert_eq!(ptx.unwrap()[0].contains("mul.hi.u64"), is_wide, "{shape:?}");
+    }
+}
+
+#[test]
 fn rows_for_teams_of_every_size() {
     for (seed, length) in (44..).zip([5, 24, 100, 768, 1500, 4100]) {
         let mut case = Case::on_gpu(seed);

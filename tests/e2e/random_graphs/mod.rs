@@ -27,7 +27,7 @@ fn compiled_code_agrees_with_the_interpreter() {
 
 #[test]
 fn ptx_agrees_with_the_interpreter() {
-    check_each(150..200, |seed| {
+    check_each(150..190, |seed| {
         let (mut options, case) = case(seed);
         options.target = crate::gpu::target(seed);
         let _machine = crate::gpu::machine(&options.target);

@@ -17,8 +17,8 @@ use crate::cuda::{ACCESS_BYTES, Call, Shared, WARP};
 use crate::element::{Run, Scope, offsets};
 use crate::mlir::Value;
 
-/// So many keys have their loads in flight together, and share one rescaling of the sums.
-const KEYS_AT_ONCE: usize = 4;
+/// A thread has the loads of so many elements of keys in flight, and as many of values, to hide the latency of memory.
+const ELEMENTS_AT_ONCE: usize = 32;
 
 pub struct Few<'k> {
     attention: &'k Attention,
@@ -101,18 +101,19 @@ impl<'k> Few<'k> {
         let (end, teams, member) = (scope.count(key.extent()), WARP / self.team, call.thread % self.team);
         let [warp, team] = [call.thread / WARP, call.thread % WARP / self.team].map(|value| value.cast(end.dtype()));
         let first_column = (call.block[2] * self.width() + member * self.lanes).cast(scope.counter(column.extent()));
-        let round = teams * KEYS_AT_ONCE;
+        let turns = ELEMENTS_AT_ONCE / self.lanes.max(4);
+        let round = teams * turns;
         b.fold(warp * round..end, WARPS * round, &Running::new(b, self.lanes).values(), |start, state| {
-            let places: Vec<Value> = (0..KEYS_AT_ONCE).map(|turn| start + team + turn * teams).collect();
+            let places: Vec<Value> = (0..turns).map(|turn| start + team + turn * teams).collect();
             let keys = || places.iter().map(|place| scope.with(key, place.pinned().min(end - 1))).collect::<Vec<_>>();
             let attend = || {
                 let (keys, mut running) = (keys(), Running::of(state));
                 let values: Vec<Value> = keys.iter().map(|key| self.elements(key, *v, column, first_column)).collect();
                 let products = self.products(scope, &keys, member);
                 let scored = |turn: usize| keys[turn].with_result(products[turn]).value(*score);
-                let scores = (0..KEYS_AT_ONCE).map(|turn| places[turn].below(end).select(scored(turn), absent(b)));
+                let scores = (0..turns).map(|turn| places[turn].below(end).select(scored(turn), absent(b)));
                 let weights = running.weigh(self.attention, &scores.collect::<Vec<_>>(), 0..0);
-                for turn in 0..KEYS_AT_ONCE {
+                for turn in 0..turns {
                     for (lane, sum) in running.sums.iter_mut().enumerate() {
                         *sum =
                             places[turn].below(end).select(weights[turn].mul_add(values[turn].lane(lane), *sum), *sum);
