@@ -17,6 +17,8 @@ pub(crate) struct Link {
 pub(crate) enum Follows {
     /// Position `i`.
     Same,
+    /// Position `i`, unless the operand turns out to have only one.
+    Stretched,
     /// Those of the `reach` positions from `i * stride - before` on that exist.
     Window { stride: i64, before: Dim, reach: Dim },
     /// The `i`th run of so many positions.
@@ -46,6 +48,7 @@ pub(crate) fn links(graph: &Graph, value: Value, axis: usize) -> Option<Vec<Opti
         Op::Transpose { order } => vec![same(order[axis])],
         Op::Broadcast if from[axis] == to[axis] => vec![same(axis)],
         Op::Broadcast if from[axis] == 1 => vec![None],
+        Op::Broadcast => vec![Some(Link { axis, follows: Follows::Stretched })],
         Op::Slice { starts, steps } => {
             vec![window(steps[axis].known().filter(|&step| step > 0)?, Dim::ZERO - &starts[axis], Dim::ONE)]
         }

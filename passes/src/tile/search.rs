@@ -30,9 +30,6 @@ const AFFORDABLE: f64 = 1e8;
 /// Shorter tiles along the innermost axis would leave vectors half empty.
 const SHORTEST_INNERMOST: f64 = 16.0;
 
-/// An event that cannot join a loop, and takes at most this share of the limit, runs ahead of it.
-const SMALL: f64 = 1.0 / 32.0;
-
 pub(super) struct Search<'a> {
     graph: &'a Graph,
     timeline: &'a Timeline,
@@ -90,7 +87,7 @@ impl<'a> Search<'a> {
             }
             next = (met * unmet).sqrt();
         }
-        (choices.iter().map(|choice| self.tiling(choice, met)).collect(), met)
+        (choices.iter().map(|choice| self.tiling(choice)).collect(), met)
     }
 
     fn cheapest(&mut self, limit: f64) -> Option<Vec<Choice>> {
@@ -143,10 +140,11 @@ impl<'a> Search<'a> {
             is_member.push(joins);
             live.push(0.0);
             if !joins {
-                if back == 0 || event.held + event.inner > limit * SMALL {
+                // It runs ahead of the loop, and is taken to stay in memory.
+                fixed += event.held + event.inner;
+                if back == 0 || fixed + peak > limit {
                     return;
                 }
-                fixed += event.held + event.inner;
                 continue;
             }
             let share: f64 = parts().map(|(part, tile)| (tile * part.each + part.halo).min(1.0)).product();
@@ -207,9 +205,9 @@ impl<'a> Search<'a> {
         self.axes.insert(root, axes);
     }
 
-    fn tiling(&mut self, Choice { first, root, tiles }: &Choice, limit: f64) -> Tiling {
+    fn tiling(&mut self, Choice { first, root, tiles }: &Choice) -> Tiling {
         let (events, mut members) = (&self.timeline.events, vec![]);
-        self.extend(*root, tiles, limit, &mut |member, _, _| members.push(member));
+        self.extend(*root, tiles, f64::INFINITY, &mut |member, _, _| members.push(member));
         let sweep = |&(axis, tile): &(usize, f64)| {
             (self.sweep(*root, self.axes[root][axis].axis).expect("it has been measured"), tile as i64)
         };

@@ -13,7 +13,7 @@ use onrush_ir::{Dim, Graph, Op, Value};
 
 use super::first_free_variable;
 use super::loops::{self, Tiling};
-use super::sweep::{Span, Sweep, Sweeper};
+use super::sweep::{Span, Sweeper};
 use super::timeline::Timeline;
 use crate::{Program, Settings};
 
@@ -79,8 +79,7 @@ fn by_heads(graph: &Graph, timeline: &Timeline, states: &[State], strips: &mut H
             // Heads that share their keys go together.
             let found = (1..=size.known().unwrap_or(2) / 2).find_map(|unit| {
                 let sweep = sweeper.sweep(root, axis, unit, floor).filter(|it| it.spans.contains_key(&event.anchor))?;
-                let narrowed =
-                    caches.iter().zip(&rows).map(|((cache, _), row)| narrowed(row, &sweep, sweep.spans.get(cache)?));
+                let narrowed = caches.iter().zip(&rows).map(|((cache, _), row)| narrowed(row, sweep.spans.get(cache)?));
                 Some((narrowed.collect::<Option<Vec<_>>>()?, sweep))
             });
             if let Some((narrowed, sweep)) = found {
@@ -101,10 +100,11 @@ fn by_heads(graph: &Graph, timeline: &Timeline, states: &[State], strips: &mut H
 }
 
 /// The shape of a cache once one more axis is cut, if what is left is one run of several elements in each row.
-fn narrowed(shape: &[Dim], sweep: &Sweep, span: &Span) -> Option<Vec<Dim>> {
+fn narrowed(shape: &[Dim], span: &Span) -> Option<Vec<Dim>> {
     let mut part = shape.to_vec();
     part[span.axis] = span.scale.clone();
     let is_one_run = span.axis > 0 && shape[1..span.axis].iter().all(|size| size.at_most(1));
     let is_worth_it = !part[1..].iter().product::<Dim>().at_most(1);
-    (is_one_run && is_worth_it && span.partitions(&sweep.count, &shape[span.axis])).then_some(part)
+    let has_no_halo = span.low == 0 && span.high == span.scale;
+    (is_one_run && is_worth_it && has_no_halo).then_some(part)
 }

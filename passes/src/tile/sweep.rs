@@ -14,6 +14,9 @@ pub(super) struct Span {
     pub scale: Dim,
     pub low: Dim,
     pub high: Dim,
+    /// Whether a broadcast may turn out to repeat one position of the value for all of the sweep's. A window is then all
+    /// that there is, since it is no larger than its value. That would not hold on the far side of a slice or a stride.
+    pub may_stretch: bool,
 }
 
 impl Span {
@@ -21,14 +24,15 @@ impl Span {
     pub fn through(&self, Link { axis, follows }: &Link) -> Option<Span> {
         let Span { scale, low, high, .. } = self;
         let [scale, low, high] = match follows {
-            Follows::Same => [scale, low, high].map(Dim::clone),
+            Follows::Same | Follows::Stretched => [scale, low, high].map(Dim::clone),
+            Follows::Window { .. } if self.may_stretch => return None,
             Follows::Window { stride, before, reach } => {
                 [scale * *stride, low * *stride - before, (high - 1) * *stride - before + reach]
             }
             Follows::Run(run) => [scale, low, high].map(|dim| dim * run),
             Follows::Shared(share) => [scale.exact_div(share)?, low.exact_div(share)?, high.exact_div(share)?],
         };
-        Some(Span { axis: *axis, scale, low, high })
+        Some(Span { axis: *axis, scale, low, high, may_stretch: self.may_stretch || *follows == Follows::Stretched })
     }
 
     /// Whether the spans of `count` positions lie side by side and fill an axis of this size.
@@ -38,7 +42,8 @@ impl Span {
 
     fn join(self, other: Span) -> Option<Span> {
         let is_in_step = self.axis == other.axis && self.scale == other.scale;
-        is_in_step.then(|| Span { low: self.low.min(other.low), high: self.high.max(other.high), ..self })
+        let may_stretch = self.may_stretch || other.may_stretch;
+        is_in_step.then(|| Span { low: self.low.min(other.low), high: self.high.max(other.high), may_stretch, ..self })
     }
 }
 
@@ -68,7 +73,7 @@ impl Sweeper<'_> {
     pub fn sweep(&mut self, root: Value, axis: usize, unit: i64, floor: Value) -> Option<Sweep> {
         let (graph, unit) = (self.graph, Dim::new(unit));
         let count = graph.shape(root)[axis].exact_div(&unit)?;
-        let first = Span { axis, scale: unit.clone(), low: Dim::ZERO, high: unit };
+        let first = Span { axis, scale: unit.clone(), low: Dim::ZERO, high: unit, may_stretch: false };
         // A value that is wanted whole has no span. Its users all come after it, so it is settled when it is reached.
         let (mut wanted, mut spans) = (BTreeMap::from([(root, Some(first))]), HashMap::new());
         let mut ends = HashMap::new();

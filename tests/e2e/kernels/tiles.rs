@@ -61,6 +61,25 @@ fn by_batch() {
 }
 
 #[test]
+fn through_sizes_that_may_turn_out_to_be_one() {
+    let mut case = Case::new(6);
+    let [a, b, _] = sizes();
+    let (x, long) = (case.input(DType::F32, &[a.clone(), 8.into()]), case.input(DType::F32, &dims(&[50, 8])));
+    // Its one row is not where a tile's rows are in what it is sliced from.
+    let long = dense(&mut case, long, 8);
+    let sliced = case.graph.narrow(long, 0, 3, &b);
+    let [left, right] = [x, sliced].map(|side| {
+        let wide = dense(&mut case, side, 300);
+        case.graph.broadcast(wide, &[a.broadcast(&b), 300.into()])
+    });
+    let sum = case.graph.binary(Binary::Max, left, right);
+    let y = dense(&mut case, sum, 4);
+    case.tolerance = 1e-4;
+    let (share, loops) = check(&mut case, &[y], 0.2, &[[40, 40, 1], [1, 33, 1], [29, 1, 1], [1, 1, 1], [0, 1, 1]]);
+    assert!(share < 0.3 && loops > 0, "{share} with {loops} loops");
+}
+
+#[test]
 fn by_sequence_through_causal_attention_and_a_feed_forward_block() {
     let mut case = Case::new(2);
     let length = sizes()[0].clone();

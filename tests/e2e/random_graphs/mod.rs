@@ -50,7 +50,11 @@ fn tiled_code_agrees_with_the_interpreter() {
     let tight = Limits { activations: Some(0), weight: Some(1000), spill: false };
     let is_tiled = |&seed: &u64| {
         println!("seed {seed}");
-        let (options, mut case) = case(seed);
+        let (mut options, mut case) = case(seed);
+        if seed % 4 == 0 {
+            options.target = crate::gpu::target(seed / 4);
+        }
+        let _machine = crate::gpu::machine(&options.target);
         let most = |axis: usize| case.runs.iter().map(|inputs| inputs[0].shape()[axis] as i64).max().unwrap();
         case.model = bound(&case.model, [0, 1, 2].map(most));
         let [before, after] =
