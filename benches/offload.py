@@ -1,8 +1,9 @@
 """Run the zoo under memory budgets, and print the tables of docs/offload.md.
 
-    python offload.py [--table memory|speed|huge]... [--rounds N] [NAME...]
+    python offload.py [--table memory|speed|tiles|spill|huge]... [--rounds N] [NAME...]
 
-It needs what race.py needs. The table `huge` is made only on request, and takes 17 GB in the temporary folder.
+It needs what race.py needs. The tables `spill` and `huge` are made only on request. The first takes minutes, and the
+second 17 GB in the temporary folder.
 Exits with 1 if a process exceeds its budget or an output does not match.
 """
 
@@ -11,7 +12,10 @@ import contextlib
 import json
 import mmap
 import os
+import random
+import re
 import statistics
+import subprocess
 import sys
 import tempfile
 import time
@@ -133,6 +137,49 @@ def speed(name: str, folder: Path, rounds: int) -> None:
     row(name, f"{streamed / 1e6:.0f}", *times, *(f"{it:.2f}" for it in ratios))
 
 
+def tiles(folder: Path, name: str = "mobilenet") -> bool:
+    """From no tiling down to the smallest budget. Timing has room for all the weights, so only tiling costs time."""
+    artifact, is_sound = folder / "tiled.rush", True
+    command: list[str | Path] = [BIN / "onrush", "compile", ZOO / name / "model.onnx", "-o", artifact, "--dim=batch=1"]
+    refusal = subprocess.run([*command, "--memory-budget=1MiB"], capture_output=True, text=True).stderr
+    least = float(re.findall(r"that works is ([\d.]+)MiB", refusal)[0])
+    header("budget, MiB", "activations, MiB", "peak, MiB", "ms on 1 thread", "error")
+    for budget in (64, least + 3, least + 2, least):
+        run(*command, f"--memory-budget={budget:.1f}MiB")
+        arena = json.loads(run(BIN / "onrush", "inspect", artifact, "--json"))["budget"]["entries"][0]["arena"]
+        peak, _ = measured(BIN / "onrush-run", artifact, "--inputs", inputs(name))
+        timing = json.loads(run(BIN / "onrush", "bench", artifact, "--threads=1", "--memory-budget=64MiB", "--json"))
+        error, _ = compare(artifact, inputs(name))
+        row(f"{budget:.1f}", f"{arena / MIB:.2f}", f"{peak:.1f}", f"{timing['median_ms']:.1f}", f"{error:.0e}")
+        is_sound &= peak <= budget and error <= TOLERANCE
+    return is_sound
+
+
+def spill(folder: Path, name: str = "smollm2", budget: int = 56, length: int = 5100) -> bool:
+    """The prompt is words in a random order, each of which is one token."""
+    words = (
+        "the old water mill stood at edge of village and every morning a river turned its great wheel for us".split()
+    )
+    prompt = " ".join(random.Random(0).choices(words, k=length))
+    flags = ["--prompt", prompt, "--max-tokens=32", f"--threads={THREADS}", "--json"]
+    settings = json.loads((ZOO / name / "config.json").read_text())
+    token_bytes = 2 * 4 * settings["num_hidden_layers"] * settings["num_key_value_heads"] * settings["head_dim"]
+    header("budget, MiB", "cache, MiB", "peak, MiB", "prompt, tokens/s", "new tokens/s", "tokens")
+    expected, is_sound = None, True
+    for limit in (None, budget):
+        options = [f"--dim=past_sequence_length=0..{length + 64}", *[f"--memory-budget={limit}MiB"] * bool(limit)]
+        run(BIN / "onrush", "compile", ZOO / name / "model.onnx", "-o", folder / "long.rush", *options)
+        peak, output = measured(BIN / "onrush-generate", folder / "long.rush", *flags)
+        found = json.loads(output)
+        cache = (len(found["prompt_ids"]) + len(found["ids"]) - 1) * token_bytes / MIB
+        speeds = (f"{found[f'{phase}_tokens_per_s']:.1f}" for phase in ("prefill", "decode"))
+        verdict = "" if expected is None else "the same" if found["ids"] == expected else "DIFFER"
+        row(str(limit or "none"), f"{cache:.0f}", f"{peak:.1f}", *speeds, f"{len(found['ids'])} {verdict}".strip())
+        expected = expected or found["ids"]
+        is_sound &= found["ids"] == expected and peak <= (limit or peak)
+    return is_sound
+
+
 def huge(folder: Path, width: int = 4096, count: int = 120) -> bool:
     """A chain of products whose matrices, 8 GB in all, are rotations of one."""
     matrix = np.random.default_rng(0).normal(0, width**-0.5, (width, width)).astype(np.float32)
@@ -167,19 +214,21 @@ def huge(folder: Path, width: int = 4096, count: int = 120) -> bool:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description="Run the zoo under memory budgets.")
-    parser.add_argument("--table", action="append", choices=["memory", "speed", "huge"])
+    parser.add_argument("--table", action="append", choices=["memory", "speed", "tiles", "spill", "huge"])
     parser.add_argument("--rounds", type=int, default=11)
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"among {', '.join(BUDGETS)}")
     args, is_sound = parser.parse_args(), True
-    for table in args.table or ["memory", "speed"]:
+    for table in args.table or ["memory", "speed", "tiles"]:
         with tempfile.TemporaryDirectory() as folder:
             if table == "speed":
                 times = ["no budget, ms", "warm, ms", "reading alone, ms", "evicted, ms"]
                 header("model", "streamed, MB", *times, "warm / no budget", "evicted / the larger")
                 for name in args.names or ["bert", "resnet50"]:
                     speed(name, Path(folder), args.rounds)
+            elif table == "memory":
+                is_sound &= memory(args.names or [*BUDGETS], Path(folder))
             else:
-                is_sound &= huge(Path(folder)) if table == "huge" else memory(args.names or [*BUDGETS], Path(folder))
+                is_sound &= {"tiles": tiles, "spill": spill, "huge": huge}[table](Path(folder))
         print()
     sys.exit(not is_sound)
 
