@@ -147,7 +147,9 @@ def tiles(folder: Path, name: str = "mobilenet") -> bool:
     for budget in (64, least + 3, least + 2, least):
         run(*command, f"--memory-budget={budget:.1f}MiB")
         arena = json.loads(run(BIN / "onrush", "inspect", artifact, "--json"))["budget"]["entries"][0]["arena"]
-        peak, _ = measured(BIN / "onrush-run", artifact, "--inputs", inputs(name))
+        # These budgets are below the launcher's own size, so the program reports its peak itself.
+        report = json.loads(run(BIN / "onrush-run", artifact, "--inputs", inputs(name), "--json"))
+        peak = report["peak_memory_bytes"] / MIB
         timing = json.loads(run(BIN / "onrush", "bench", artifact, "--threads=1", "--memory-budget=64MiB", "--json"))
         error, _ = compare(artifact, inputs(name))
         row(f"{budget:.1f}", f"{arena / MIB:.2f}", f"{peak:.1f}", f"{timing['median_ms']:.1f}", f"{error:.0e}")
@@ -157,10 +159,8 @@ def tiles(folder: Path, name: str = "mobilenet") -> bool:
 
 def spill(folder: Path, name: str = "smollm2", budget: int = 56, length: int = 5100) -> bool:
     """The prompt is words in a random order, each of which is one token."""
-    words = (
-        "the old water mill stood at edge of village and every morning a river turned its great wheel for us".split()
-    )
-    prompt = " ".join(random.Random(0).choices(words, k=length))
+    words = "the old water mill stood at edge of village and every morning a river turned its great wheel for us"
+    prompt = " ".join(random.Random(0).choices(words.split(), k=length))
     flags = ["--prompt", prompt, "--max-tokens=32", f"--threads={THREADS}", "--json"]
     settings = json.loads((ZOO / name / "config.json").read_text())
     token_bytes = 2 * 4 * settings["num_hidden_layers"] * settings["num_key_value_heads"] * settings["head_dim"]
