@@ -111,3 +111,21 @@ def test_python_chooses_the_folder(spilling, tmp_path):
         list(session.generate("a", max_tokens=1))
     (tmp_path / "later").mkdir()
     assert len(list(session.generate("a", max_tokens=2))) == 2
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_the_child_of_a_fork_leaves_the_parents_file_alone(spilling):
+    session = onrush.InferenceSession(spilling)
+    expected = [token.id for token in session.generate("mill", max_tokens=4)]
+    tokens = iter(session.generate("mill", max_tokens=4))
+    first = next(tokens).id
+    if (child := os.fork()) == 0:
+        status = 1
+        try:
+            with pytest.raises(OSError, match="forked"):
+                next(tokens)
+            status = len(list(session.generate("river", max_tokens=3))) != 3
+        finally:
+            os._exit(status)
+    assert os.waitpid(child, 0)[1] == 0
+    assert [first, *(token.id for token in tokens)] == expected
