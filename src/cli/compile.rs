@@ -74,9 +74,9 @@ impl Compile {
             print(format_args!(
                 "within {budget}, with {streamed} of weights streamed; `onrush inspect` shows where the room goes"
             ))?;
-            left_out
-                .iter()
-                .try_for_each(|entry| print(format_args!("the entry '{entry}' does not fit, and is left out")))?;
+            left_out.iter().try_for_each(|entry| {
+                print(format_args!("the entry '{entry}' is left out, since it has no bound or does not fit"))
+            })?;
         }
         if !report.host_steps.is_empty() {
             print(host_steps(&report.host_steps))?;

@@ -36,6 +36,32 @@ def test_a_size_from_data_is_named(tmp_path):
         onrush.compile(saved(parse(text), tmp_path / "model.onnx"), memory_budget="1GB")
 
 
+SIZES_FROM_DATA = {
+    "top k": "g (float[rows, 8] x, int64[1] k) => (float[a, b] y, int64[a, b] i) { y, i = TopK<axis = 0>(x, k) }",
+    "reshape": "g (float[rows, 8] x, int64[2] to) => (float[a, b] y) { r = Reshape(x, to)   y = Softmax(r) }",
+    "non-zero": "g (float[rows, 8] x) => (int64[2, n] y, float[m] z) { y = NonZero(x)   z = Unique(x) }",
+    "branch": """g (float[rows, 8] x, bool c) => (float[a, b] y) {
+        y = If(c) <then_branch = t () => (float[rows, 8] u) { u = Neg(x) },
+                   else_branch = e () => (float[8, rows] v) { v = Transpose(x) }> }""",
+    "growing loop": """g (float[rows, 8] x) => (float[m, 8] z) <bool always = {1}, int64 n = {20}> {
+        z = Loop(n, always, x) <body = b (int64 i, bool go, float[p, 8] a) => (bool more, float[q, 8] c) {
+            more = Identity(go)   c = Concat<axis = 0>(a, x) }> }""",
+    "loop that ends early": """g (float[rows, 8] x) => (float[rows, 8] z, float[n, rows, 8] y)
+        <bool always = {1}, int64 n = {20}, float least = {0.35}> {
+        z, y = Loop(n, always, x) <body = b (int64 i, bool go, float[rows, 8] a)
+                => (bool more, float[rows, 8] c, float[rows, 8] d) {
+            c = Tanh(a)   d = Neg(c)   most = ReduceMax<keepdims = 0>(c)   more = Greater(most, least) }> }""",
+}
+
+
+@pytest.mark.parametrize("text", SIZES_FROM_DATA.values(), ids=SIZES_FROM_DATA)
+def test_a_size_from_data_is_bounded_by_what_the_model_does_with_it(tmp_path, text):
+    sessions = both(saved(parse(text), tmp_path / "model.onnx"), 0, dim=BOUNDS)
+    for rows, c in [(8, False), (3, True)]:
+        given = {"x": matrix(0, rows, 8), "k": np.array([rows]), "to": np.array([-1, 4]), "c": np.array(c)}
+        assert same_bits(sessions, {port.name: given[port.name] for port in sessions[0].get_inputs()})
+
+
 def test_the_smallest_budget_works_and_less_does_not(model, tmp_path):
     flags, inputs = ["--dim", "rows=1..8", "-o", tmp_path / "a.rush", "--memory-budget"], tmp_path / "in.npz"
     refusal = program("onrush", "compile", model, *flags, "1MiB").stderr

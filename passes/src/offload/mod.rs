@@ -4,6 +4,7 @@
 //! |---|---|
 //! | `loads` | places the loads and the waits, and gives each load a staging slot |
 //! | `keep` | ranks the weights by how much reading it saves to keep them resident |
+//! | `sizes` | bounds the sizes that come from data |
 //! | `tables` | tells which gathers are best served by reading rows |
 //! | `prefill` | bounds what one step of a decoder takes |
 //!
@@ -12,9 +13,10 @@
 mod keep;
 mod loads;
 mod prefill;
+mod sizes;
 mod tables;
 
-use onrush_ir::artifact::{Place, WeightId};
+use onrush_ir::artifact::{Entry, Place, WeightId};
 pub use prefill::bound_prefill;
 pub(crate) use tables::is_read_by_row;
 
@@ -38,8 +40,11 @@ pub fn stream(lowered: &mut Lowered, window: Option<u64>) -> Vec<WeightId> {
         Place::Weight(weight) if is_streamed[weight.index()] => Some((weight, sizes[weight.index()])),
         _ => None,
     };
-    for plan in lowered.entries.iter_mut().flat_map(|entry| &mut entry.plans) {
-        loads::insert(plan, &streamed, window.unwrap_or(0));
+    for Entry { inputs, plans, .. } in &mut lowered.entries {
+        for plan in plans {
+            sizes::bound(plan, inputs);
+            loads::insert(plan, &streamed, window.unwrap_or(0));
+        }
     }
     keep::rank(&lowered.entries, &sizes)
 }

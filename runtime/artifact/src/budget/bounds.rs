@@ -10,10 +10,15 @@ pub struct Bounds(Vec<(i64, i64)>);
 impl Bounds {
     /// The plan's ids must be in range.
     pub fn new(plan: &Plan, inputs: &[Port]) -> Self {
+        Self::limited(plan, inputs, &[])
+    }
+
+    /// The same, given the most that each of the first dims is known to be.
+    pub fn limited(plan: &Plan, inputs: &[Port], limits: &[i64]) -> Self {
         let mut all: Vec<(i64, i64)> = Vec::with_capacity(plan.dims.len());
         for &expr in &plan.dims {
             let of = |dim: DimId| all[dim.index()];
-            all.push(match expr {
+            let (min, max) = match expr {
                 DimExpr::Constant(value) => (value, value),
                 DimExpr::Axis { input, axis } => {
                     let (port, axis) = (&inputs[input as usize], axis as usize);
@@ -34,7 +39,9 @@ impl Bounds {
                     (..=0, 0..) => union(of(zero), of(other)),
                     _ => of(other),
                 },
-            });
+            };
+            let limit = limits.get(all.len()).copied().unwrap_or(i64::MAX);
+            all.push((min.min(limit), max.min(limit)));
         }
         Self(all)
     }
