@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use onrush_ir::DType;
+
 use super::{Block, Builder, Type, Value};
 
 fn types(values: &[Value]) -> Vec<Type> {
@@ -44,6 +46,20 @@ impl Builder {
             body(index);
             vec![]
         });
+    }
+
+    /// A loop that is never unrolled. Unrolling lets more be hoisted out of the loops around it, into registers.
+    pub fn for_each_rolled<'b>(&'b self, count: usize, step: usize, body: impl FnOnce(Value<'b>)) {
+        if count <= step {
+            return body(self.int32(0));
+        }
+        let block = self.yielding(&[Type::of(DType::I32, 1)], |now| {
+            body(now[0]);
+            vec![]
+        });
+        let attributes = vec![("loop_annotation", "#llvm.loop_annotation<unroll = <disable = true>>".into())];
+        let operands = [0, count, step].map(|bound| self.int32(bound));
+        self.append(self.level(), ("scf.for", attributes), &operands, &[], vec![block]);
     }
 
     /// Replaces the state by what the body makes of it, for as long as the condition holds.

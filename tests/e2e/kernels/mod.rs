@@ -6,6 +6,7 @@ mod channels;
 mod convolution;
 mod fusion;
 mod gpu;
+mod gpu_product;
 mod grouped;
 mod loops;
 mod pieces;

@@ -44,7 +44,10 @@ pub fn sum<'b>(work: &Work<'_, 'b>, shape: &Shape, product: &Product, weights: &
             let starts = (0..loads).map(|load| first + own + load * span);
             let inside = starts.clone().map(|start| work.reaches(start, loads * span)).collect_vec();
             let starts = starts.zip(&inside).map(|(start, inside)| inside.select(start, 0)).collect_vec();
-            let fetched = starts.iter().map(|&start| weights.fetch(&column, start, length)).collect_vec();
+            let fetched = starts
+                .iter()
+                .map(|&start| weights.fetch(&column, start, length, weights.locate(&column, start)))
+                .collect_vec();
             let factors = fetched.iter().map(|fetched| weights.decode(fetched, length, dtype)).collect_vec();
             let add_row = |scope: &Scope<'_, 'b>, total: Value<'b>| {
                 izip!(&starts, &inside, &factors).fold(total, |total, (start, inside, factors)| {

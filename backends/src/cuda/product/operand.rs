@@ -5,6 +5,7 @@
 
 use std::ops::Range;
 
+use itertools::{Itertools, iproduct};
 use onrush_ir::kernel::{Expr, ExprId, Kernel, Load, Source};
 use onrush_ir::{DType, Dim, Symbol};
 
@@ -16,6 +17,9 @@ use crate::mlir::Value;
 
 /// Memory is read in pieces of so many bytes.
 const SECTOR: usize = 32;
+
+/// The single elements that a thread has in flight.
+const AT_ONCE: usize = 4;
 
 pub struct Operand<'k> {
     kernel: &'k Kernel,
@@ -150,7 +154,7 @@ impl<'f, 'b> ExprFeed<'_, 'f, 'b> {
         let deep = match slab.is_transposed {
             true => 1,
             false if is_long => length.min(WARP),
-            false => WARP / (SECTOR / size).max(8),
+            false => WARP / (SECTOR / size).clamp(8, lines),
         };
         // The warps lie side by side along the lines as far as there are lines, and then along the sum.
         let (lane, warp) = (thread % WARP, thread / WARP);
@@ -158,17 +162,26 @@ impl<'f, 'b> ExprFeed<'_, 'f, 'b> {
         let warps_across = wide * deep / WARP;
         let own_line = warp % warps_across * (WARP / deep) + lane / deep;
         let own_position = warp / warps_across * deep + lane % deep;
-        b.for_each(b.int32(0)..b.int32(lines), wide, |line| {
-            let (line, scope) = (line + own_line, self.in_line(line + own_line));
-            b.for_each(b.int32(0)..b.int32(length), THREADS / wide, |position| {
-                let position = position + own_position;
-                let (scope, inside) = self.at_depth(&scope, first, position);
-                let (line, position) = if slab.is_transposed { (position, line) } else { (line, position) };
-                let to = slab.element(slot, line, position);
-                match operand.load(slab).filter(|_| size >= 4) {
-                    Some(load) => copy((scope, inside), load, to, size),
-                    None => to.store(inside.select(scope.value(operand.expr).cast(slab.dtype), 0)),
+        // A thread takes a few elements at once, so that loads into registers overlap.
+        let (step, load) = (THREADS / wide, operand.load(slab).filter(|_| size >= 4));
+        let positions = (length / step).min(AT_ONCE);
+        let together = (lines / wide).min(AT_ONCE / positions);
+        b.for_each_rolled(lines, together * wide, |line| {
+            let lines = (0..together).map(|further| line.pinned() + own_line + further * wide);
+            let lines = lines.map(|line| (line, self.in_line(line))).collect_vec();
+            b.for_each_rolled(length, positions * step, |position| {
+                let positions = (0..positions).map(|further| position + own_position + further * step);
+                let mut stores = vec![];
+                for ((line, scope), position) in iproduct!(&lines, positions) {
+                    let (scope, inside) = self.at_depth(scope, first, position);
+                    let (line, position) = if slab.is_transposed { (position, *line) } else { (*line, position) };
+                    let to = slab.element(slot, line, position);
+                    match load {
+                        Some(load) => copy((scope, inside), load, to, size),
+                        None => stores.push((to, inside.select(scope.value(operand.expr).cast(slab.dtype), 0))),
+                    }
                 }
+                stores.into_iter().for_each(|(to, element)| to.store(element));
             });
         });
     }

@@ -17,8 +17,8 @@ use crate::mlir::{Builder, Value};
 const FEW_HEIGHT: usize = 4;
 const FEW_ROWS: i64 = 8;
 
-/// The height and width of the smallest tile: one warp's.
-const LEAST: usize = 32;
+/// A row of a narrower tile's sums would not span the banks of shared memory.
+const NARROWEST: usize = 32;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Shape {
@@ -64,7 +64,8 @@ impl Shapes {
         let (batch, columns) = (iterations(&product.batch), product.column.extent());
         // The groups of a grouped product share its rows.
         let rows = iterations(&product.rows).ceil_div(if product.group.is_some() { batch.max(1) } else { Dim::ONE });
-        let enough = gpu.multiprocessors as i64;
+        // A smaller tile loses more than a quarter of the multiprocessors would add.
+        let enough = (3 * gpu.multiprocessors).div_ceil(4) as i64;
         let tiled = |rows, columns, across, slices, chunks| Shape {
             rows,
             columns,
@@ -87,20 +88,24 @@ impl Shapes {
             let few = Shape { rows: FEW_HEIGHT, columns, across, slices, chunks: 0, pitch: columns };
             candidates.push((Dim::new(FEW_ROWS) - &rows, few));
         }
-        // The sums of 128 x 128 take half a thread's registers, which leaves too few to widen weights in.
+        // The sums of 128 x 128 take half a thread's registers, which leaves too few to widen weights in, or to
+        // follow the windows of a convolution.
         let is_copied = !matches!(rhs, Right::Weights(weights) if !weights.are_copied(engine));
-        let widest = if engine.unit != Unit::Scalar && is_copied { 128 } else { 64 };
+        let widest = if engine.unit != Unit::Scalar && is_copied && product.depth.len() == 1 { 128 } else { 64 };
         let width = fitting_width(columns, widest);
         if engine.sum.size() <= 4 {
             candidates.push(filling(tiled(128, width, width.div_ceil(64), 1, 4)));
         }
-        if width > LEAST {
+        if width > NARROWEST {
             candidates.push(filling(tiled(64, 64, 2, 1, 8)));
         }
+        // In the smallest tiles, each warp has all the rows and columns, and a slice of the depth.
+        let sliced = |rows| tiled(rows, NARROWEST, 1, WARPS, 4 * WARPS);
+        candidates.push(filling(sliced(32)));
 
         // Any shape is right for any size. Where a size is 0 there are no blocks, so that case needs no shape of its own.
         let in_use = |margin: &Dim| margin.substitute(|size| Some(Dim::from(size).max(1)));
-        let mut shapes = Shapes { preferred: vec![], otherwise: tiled(LEAST, LEAST, 1, WARPS, 4 * WARPS) };
+        let mut shapes = Shapes { preferred: vec![], otherwise: sliced(16) };
         for (margin, shape) in candidates.into_iter().filter(|(margin, _)| !in_use(margin).below(0)) {
             if Dim::ZERO.at_most(in_use(&margin)) {
                 shapes.otherwise = shape;
@@ -132,7 +137,7 @@ impl Shapes {
 fn fitting_width(columns: &Dim, widest: usize) -> usize {
     let Some(columns) = columns.known() else { return widest };
     let covered = |width: usize| (columns as usize).next_multiple_of(width);
-    [widest, widest / 2].into_iter().find(|&width| 4 * covered(width) <= 5 * covered(LEAST)).unwrap_or(LEAST)
+    [widest, widest / 2].into_iter().find(|&width| 4 * covered(width) <= 5 * covered(NARROWEST)).unwrap_or(NARROWEST)
 }
 
 /// The shape that this run takes.

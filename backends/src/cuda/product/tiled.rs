@@ -28,8 +28,13 @@ pub trait Feed<'b> {
     /// Starts what needs no registers until it is done.
     fn start(&self, _depth: Value<'b>, _slot: Value<'b>) {}
 
+    /// Starts the loads that tell `fetch` where to read. They run a stage ahead of it, so that it need not wait.
+    fn locate(&self, _depth: Value<'b>) -> Vec<Value<'b>> {
+        vec![]
+    }
+
     /// Starts loads into registers.
-    fn fetch(&self, _depth: Value<'b>) -> Vec<Vec<Value<'b>>> {
+    fn fetch(&self, _depth: Value<'b>, _located: &[Value<'b>]) -> Vec<Vec<Value<'b>>> {
         vec![]
     }
 
@@ -86,27 +91,35 @@ impl<'s, 'k> Pipeline<'s, 'k> {
         let slot = |stage: Value<'b>| work.shared.at(stage % self.slots * self.stage_bytes);
         let start = |stage: Value<'b>| feeds.iter().for_each(|feed| feed.start(depth(stage), slot(stage)));
 
-        b.for_each(b.int32(0)..b.int32(ahead), 1, |stage| {
-            b.when(stage.below(stages), || {
-                let stage = stage.pinned();
-                start(stage);
-                feeds[1].deposit(&feeds[1].fetch(depth(stage)), slot(stage));
-            });
-            b.commit_copies();
-        });
+        // Only weights go through registers. Past the end, their last stage comes again, which spares a branch.
+        let (weights, held) = (&feeds[1], |stage: Value<'b>| depth(stage.min(stages - 1)));
+
         let warp = self.schedule.engine.warp(self.shape, work.thread);
-        let totals = b.fold(b.int32(0)..stages, 1, &warp.zeros(), |stage, so_far| {
-            b.await_copies(ahead - 1);
-            b.barrier();
-            let later = stage + ahead;
-            b.when(later.below(stages), || start(later.pinned()));
-            b.commit_copies();
-            // Past the end, the last stage comes again, which spares a branch that would carry registers.
-            let fetched = feeds[1].fetch(depth(later.min(stages - 1)));
-            let so_far = warp.multiply(&self.stage, slot(stage), so_far);
-            feeds[1].deposit(&fetched, slot(later));
-            so_far
-        });
+        let sum = || {
+            b.for_each_rolled(ahead, 1, |stage| {
+                b.when(stage.below(stages), || {
+                    let stage = stage.pinned();
+                    start(stage);
+                    weights.deposit(&weights.fetch(depth(stage), &weights.locate(depth(stage))), slot(stage));
+                });
+                b.commit_copies();
+            });
+            let (zeros, located) = (warp.zeros(), weights.locate(held(b.int32(ahead)).pinned()));
+            let mut totals = b.fold(b.int32(0)..stages, 1, &[&zeros[..], &located].concat(), |stage, state| {
+                let ((so_far, located), later) = (state.split_at(zeros.len()), stage + ahead);
+                b.await_copies(ahead - 1);
+                b.barrier();
+                b.when(later.below(stages), || start(later.pinned()));
+                b.commit_copies();
+                let (fetched, located) = (weights.fetch(held(later), located), weights.locate(held(later + 1)));
+                let so_far = warp.multiply(&self.stage, slot(stage), so_far);
+                weights.deposit(&fetched, slot(later));
+                [so_far, located].concat()
+            });
+            totals.truncate(zeros.len());
+            totals
+        };
+        let totals = b.choose(stages.at_least(1), sum, || warp.zeros());
         b.barrier();
         warp.put(&totals, sums);
     }

@@ -95,12 +95,21 @@ impl<'b> Feed<'b> for WeightFeed<'_, '_, 'b> {
         });
     }
 
-    fn fetch(&self, first: Value<'b>) -> Vec<Vec<Value<'b>>> {
+    fn locate(&self, first: Value<'b>) -> Vec<Value<'b>> {
         let (position, inside) = self.position(first, WIDENED, self.slab.length());
-        let fetch = |(_, column): &(usize, Column<'_, '_, 'b>)| {
-            [vec![inside], self.weights.fetch(column, inside.select(position, first), WIDENED)].concat()
+        self.columns
+            .iter()
+            .filter_map(|(_, column)| self.weights.locate(column, inside.select(position, first)))
+            .collect()
+    }
+
+    fn fetch(&self, first: Value<'b>, masks: &[Value<'b>]) -> Vec<Vec<Value<'b>>> {
+        let (position, inside) = self.position(first, WIDENED, self.slab.length());
+        let fetch = |(at, (_, column)): (usize, &(usize, Column<'_, '_, 'b>))| {
+            let mask = masks.get(at).copied();
+            [vec![inside], self.weights.fetch(column, inside.select(position, first), WIDENED, mask)].concat()
         };
-        self.columns.iter().filter(|_| !self.is_copied).map(fetch).collect()
+        self.columns.iter().filter(|_| !self.is_copied).enumerate().map(fetch).collect()
     }
 
     fn deposit(&self, fetched: &[Vec<Value<'b>>], slot: Value<'b>) {

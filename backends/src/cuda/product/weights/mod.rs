@@ -98,9 +98,21 @@ impl<'k> Weights<'k> {
         }
     }
 
+    /// Starts to load the mask that covers a position, if there are masks.
+    pub fn locate<'b>(&self, column: &Column<'_, '_, 'b>, position: Value<'b>) -> Option<Value<'b>> {
+        let Rhs::Masked { masks, .. } = self.product.rhs else { return None };
+        Some(column.step(masks, position, WORD_DEPTH, 2).read(2))
+    }
+
     /// Starts the loads for `count` weights from a multiple of that on. If the first value that it gives is replaced
     /// by zeros, the weights are finite.
-    pub fn fetch<'b>(&self, column: &Column<'_, '_, 'b>, first: Value<'b>, count: usize) -> Vec<Value<'b>> {
+    pub fn fetch<'b>(
+        &self,
+        column: &Column<'_, '_, 'b>,
+        first: Value<'b>,
+        count: usize,
+        mask: Option<Value<'b>>,
+    ) -> Vec<Value<'b>> {
         match self.product.rhs {
             Rhs::Packed(values) => vec![column.element(values, first, 1).read(count)],
             Rhs::Quantized { codes, scales, zeros, bits, block } => {
@@ -110,8 +122,8 @@ impl<'k> Weights<'k> {
                 let read = |(further, buffer): (usize, usize)| column.step(buffer, first + further, block, 1).read(1);
                 [words].into_iter().chain(parameters.map(read)).collect()
             }
-            Rhs::Masked { values, masks } => {
-                let entry = column.step(masks, first, WORD_DEPTH, 2).read(2).elements();
+            Rhs::Masked { values, .. } => {
+                let entry = mask.expect("the mask was located").elements();
                 let skipped = (first % WORD_DEPTH).cast(DType::U32);
                 let bits = entry[0] >> skipped;
                 // Every position loads the next nonzero, whether it is its own or not, which takes no branch.
