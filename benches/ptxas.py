@@ -22,7 +22,7 @@ from pathlib import Path
 
 TARGETS = ["cuda:sm_80", "cuda:sm_90"]
 # A convolution's kernel is a product.
-HOT = ("product", "attention")
+HOT = ("product", "sparse", "grouped", "attention")
 ENTRY = re.compile(r"\.entry (\w+)\(")
 
 

@@ -3,6 +3,7 @@
 use onrush_ir::Weight;
 use onrush_ir::kernel::Lists;
 
+use super::compress::Compressed;
 use super::pieces::Piece;
 use super::region::Region;
 
@@ -30,7 +31,7 @@ impl Region<'_, '_, '_> {
         let with_lists = |mut piece: Piece| {
             let own =
                 rest.split_off(..piece.weight.shape()[axis].div_ceil(lists.columns)).expect("pieces are of panels");
-            piece.listed = Some((lists, Lists::join(own)));
+            piece.compressed = Some(Compressed::Lists(lists, Lists::join(own)));
             piece
         };
         Some(self.pieces(weight, &[(axis, lists.columns)], growth).into_iter().map(with_lists).collect())

@@ -9,11 +9,12 @@
 //! | `on_demand` | reads tables by row and experts by expert, when weights are streamed |
 //! | `pieces` | cuts weights that are too large to stream |
 //! | `spill` | writes and reads states that lie in a file |
-//! | `lists` | sparse weights for a processor |
+//! | `compress`, `lists` | sparse weights, and their form for a processor |
 //! | `plan` | the tables of the plan |
 
 mod attention;
 mod body;
+mod compress;
 mod control;
 mod grouped;
 mod lists;
@@ -57,6 +58,7 @@ pub fn lower(program: &Program, settings: &Settings, schedule: &dyn Fn(&Kernel) 
         weights: IndexSet::new(),
         first_constants: Default::default(),
         listed: HashMap::new(),
+        compressed: HashMap::new(),
     };
     let entries = program.entries.iter().map(|(name, model)| {
         lower_entry(name, model, if *name == MAIN_ENTRY { &[] } else { &program.states }, &mut shared)

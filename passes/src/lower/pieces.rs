@@ -5,17 +5,17 @@
 //! of its kernel, so pieces of one size share their code.
 
 use itertools::Itertools;
-use onrush_ir::kernel::Lists;
 use onrush_ir::{Dim, Symbol, Weight};
 
 use super::body::Body;
+use super::compress::Compressed;
 use super::region::Region;
 
 /// A box within a weight.
 pub(super) struct Piece {
     pub weight: Weight,
-    /// The buffer that holds it, if a processor is to skip its zeros.
-    pub listed: Option<(Lists, Weight)>,
+    /// If it is stored without its zeros.
+    pub compressed: Option<Compressed>,
     /// For each axis that is cut.
     cuts: Vec<Cut>,
 }
@@ -61,7 +61,7 @@ impl Region<'_, '_, '_> {
             }
         }
         cuts.into_iter()
-            .map(|cuts| Piece { weight: cuts.iter().fold(weight.clone(), part), listed: None, cuts })
+            .map(|cuts| Piece { weight: cuts.iter().fold(weight.clone(), part), compressed: None, cuts })
             .collect()
     }
 }

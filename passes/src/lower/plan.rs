@@ -8,6 +8,7 @@ use onrush_ir::dim::{Atom, AtomKind};
 use onrush_ir::kernel::{Kernel, Launch, Lists};
 use onrush_ir::{Condition, DType, Dim, Scalar, Symbol, SymbolKind, Weight};
 
+use super::compress::Compressed;
 use crate::Settings;
 
 /// What the plans of one model share.
@@ -21,6 +22,8 @@ pub(super) struct Shared<'a> {
     pub first_constants: HashMap<Kernel, Vec<Dim>>,
     /// The panels of each sparse matrix.
     pub listed: HashMap<Weight, (Lists, Vec<Weight>)>,
+    /// Each piece of one, for a GPU.
+    pub compressed: HashMap<Weight, Compressed>,
 }
 
 impl Shared<'_> {

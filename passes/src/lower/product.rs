@@ -29,7 +29,7 @@ impl Region<'_, '_, '_> {
         let last = weight.shape().len() - 1;
         let panel = self.tile(anchor, &self.graph.shape(rhs)[last]).columns;
         let axes = (0..last - 1).map(|batch| (batch, 1)).chain([(last, panel)]).collect_vec();
-        let pieces = self.listed_pieces(weight, last, weight).unwrap_or_else(|| self.pieces(weight, &axes, 1.0));
+        let pieces = self.compressed_pieces(weight, last, weight).unwrap_or_else(|| self.pieces(weight, &axes, 1.0));
         pieces.iter().for_each(|piece| self.contract_piece(value, anchor, Some(piece)));
     }
 
@@ -52,8 +52,8 @@ impl Region<'_, '_, '_> {
         row.push(Dim::from(&depth));
         let lhs = body.element(lhs, &Position { index: row, guards: vec![] });
         let rhs = match piece.map(|piece| &piece.weight) {
-            _ if let Some((lists, packed)) = piece.and_then(|piece| piece.listed.as_ref()) => {
-                Rhs::Lists { buffer: body.weight(packed), lists: *lists }
+            _ if let Some(compressed) = piece.and_then(|piece| piece.compressed.as_ref()) => {
+                compressed.read_by(&mut body)
             }
             Some(weight) if let Some(Encoding::Quantized(quantized)) = weight.encoding() => {
                 let Quantized { codes, scales, zeros, bits, block } = tile.pack_quantized(quantized);
@@ -79,8 +79,8 @@ impl Region<'_, '_, '_> {
         let per_group = weight.shape()[0] / groups;
         let by_group = stored(weight).reshape(&[&[groups, per_group], &weight.shape()[1..]].concat());
         let panel = self.tile(anchor, &Dim::new(per_group as i64)).columns;
-        let listed = weight.sparsity().and_then(|_| self.listed_pieces(&by_group, 1, &as_matrix(weight)));
-        for piece in listed.unwrap_or_else(|| self.pieces(&by_group, &[(0, 1), (1, panel)], 1.0)) {
+        let sparse = weight.sparsity().and_then(|_| self.compressed_pieces(&by_group, 1, &as_matrix(weight)));
+        for piece in sparse.unwrap_or_else(|| self.pieces(&by_group, &[(0, 1), (1, panel)], 1.0)) {
             self.convolution_piece(value, anchor, groups, axes, Some(&piece));
         }
     }
@@ -121,8 +121,8 @@ impl Region<'_, '_, '_> {
         let lhs = body.element_or(input.as_ref(), zero);
         let index = with_channel(&whole_column, &columns).index;
         let rhs = match piece.map(|piece| &piece.weight) {
-            _ if let Some((lists, packed)) = piece.and_then(|piece| piece.listed.as_ref()) => {
-                Rhs::Lists { buffer: body.weight(packed), lists: *lists }
+            _ if let Some(compressed) = piece.and_then(|piece| piece.compressed.as_ref()) => {
+                compressed.read_by(&mut body)
             }
             Some(by_group) => {
                 let (groups, per_group) = (by_group.shape()[0], by_group.shape()[1]);

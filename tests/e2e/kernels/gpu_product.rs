@@ -1,33 +1,34 @@
 //! Products on the simulated GPU: every shape of tile, every way of multiplying, and how they use memory.
 
-use gpu_sim::{KernelCounters, Sim};
+use gpu_sim::KernelCounters;
 use onrush::Weights;
 use onrush_ir::{Binary, Gpu};
 
 use super::convolution::conv;
+use super::traffic::assert_coalesced;
 use super::*;
 
 /// For few rows, and for each side of the limits between the tiles of 16, 32, 64 and 128 rows.
-const ROWS: [i64; 9] = [0, 1, 3, 8, 9, 17, 33, 65, 131];
+pub const ROWS: [i64; 9] = [0, 1, 3, 8, 9, 17, 33, 65, 131];
 
 /// Rows that fill each tile.
-const WHOLE_TILES: [i64; 4] = [16, 32, 64, 128];
+pub const WHOLE_TILES: [i64; 4] = [16, 32, 64, 128];
 
-fn with_rows(rows: &[i64]) -> Vec<[i64; 3]> {
+pub fn with_rows(rows: &[i64]) -> Vec<[i64; 3]> {
     rows.iter().map(|&rows| [rows, 1, 1]).collect()
 }
 
 impl Case {
     /// Compares with the interpreter on a GPU so small that two blocks fill it, and so small products take large tiles.
     /// Gives the counters of the products of each run.
-    fn on_small_gpu(&mut self, outputs: &[Value], runs: &[[i64; 3]]) -> Vec<Vec<KernelCounters>> {
-        let (sim, model) = (Sim::new(gpu_sim::Settings { sm: 86, ..Default::default() }), self.model(outputs));
+    pub fn on_small_gpu(&mut self, outputs: &[Value], runs: &[[i64; 3]]) -> Vec<Vec<KernelCounters>> {
+        self.options.target = Target::Gpu(Gpu { multiprocessors: 2, ..Gpu::SM_80 });
+        let (sim, model) = (crate::gpu::machine(&self.options.target).unwrap(), self.model(outputs));
         // Rounding the weights changes what the right answer is.
         let mut rounding = Options::default();
         rounding.weights = self.options.weights;
         let rounded = || pipeline::optimize(model.clone(), &rounding).unwrap().0.entries.swap_remove(0).1;
         let reference = if rounding.weights == Weights::Exact { model.clone() } else { rounded() };
-        self.options.target = Target::Gpu(Gpu { multiprocessors: 2, ..Gpu::SM_80 });
         let compiled = compile(model.clone(), &self.options);
         let counters = |&sizes: &[i64; 3]| {
             let feed = self.feed(sizes);
@@ -36,14 +37,14 @@ impl Case {
                 assert_close(found, expected, self.tolerance, &format!("sizes {sizes:?}\n{model}"));
             }
             let is_product =
-                |kernel: &KernelCounters| ["product", "sparse"].iter().any(|it| kernel.name.starts_with(it));
+                |kernel: &KernelCounters| ["product", "sparse", "grouped"].iter().any(|it| kernel.name.starts_with(it));
             sim.take_counters().kernels.into_iter().filter(is_product).collect()
         };
         runs.iter().map(counters).collect()
     }
 
     /// Rows of `dtype` times a matrix, plus a bias. Half floats are widened, as the importer has them.
-    fn layer(&mut self, dtype: DType, matrix: Weight) -> Value {
+    pub fn biased_product(&mut self, dtype: DType, matrix: Weight) -> Value {
         let [depth, columns] = [0, 1].map(|axis| Dim::new(matrix.shape()[axis] as i64));
         let (x, w) = (self.input(dtype, &[sizes()[0].clone(), depth]), self.graph.constant(matrix));
         let (x, w) = (self.widened(x), self.widened(w));
@@ -85,7 +86,7 @@ fn layer(seed: u64, (lhs, rhs, weights, tf32): Form, shape: [usize; 2]) -> (Case
     // TF32 keeps 11 bits of each factor.
     case.tolerance = if tf32 { 2f64.powi(-10) } else { case.tolerance };
     let matrix = case.data(rhs, &shape);
-    let y = case.layer(lhs, matrix);
+    let y = case.biased_product(lhs, matrix);
     (case, y)
 }
 
@@ -132,7 +133,7 @@ fn codes_with_zero_points_in_short_blocks() {
         let mask = Weight::from(Scalar::int(DType::U8, mask)).broadcast(&shape);
         let codes = Weight::map(Binary::And.into(), &[case.data(DType::U8, &shape), mask]).cast(DType::F32);
         let centred = Weight::map(Binary::Sub.into(), &[codes, zeros]);
-        let y = case.layer(DType::F32, Weight::map(Binary::Mul.into(), &[centred, scales]));
+        let y = case.biased_product(DType::F32, Weight::map(Binary::Mul.into(), &[centred, scales]));
         assert!(case.lowered(&[y]).kernels[0].to_string().contains("in blocks of 16"));
         case.on_small_gpu(&[y], &with_rows(&[1, 5, 9, 65]));
     }
@@ -200,15 +201,6 @@ fn convolutions_in_every_tile() {
     }
 }
 
-/// Every sector that is fetched or written is used in full, and no access to shared memory is repeated.
-fn assert_smooth(kernels: &[KernelCounters], context: &str) {
-    assert!(!kernels.is_empty(), "{context}");
-    for KernelCounters { loads, stores, bank_conflicts, local_accesses, worst, .. } in kernels {
-        let waste = [loads.sectors - loads.ideal_sectors, stores.sectors - stores.ideal_sectors, *bank_conflicts];
-        assert_eq!((waste, *local_accesses), ([0; 3], 0), "{context}: {worst:#?}");
-    }
-}
-
 fn is_all_in_chunks(kernel: &KernelCounters) -> bool {
     [&kernel.loads, &kernel.stores].iter().all(|traffic| traffic.bytes_by_width[..4] == [0; 4])
 }
@@ -218,13 +210,15 @@ fn dense_products_move_whole_chunks_without_conflicts() {
     for form in [&ON_TENSOR_CORES[..4], &BY_MULTIPLY_ADDS[..2]].concat() {
         let (mut case, y) = layer(24, form, [256, 256]);
         let kernels = case.on_small_gpu(&[y], &with_rows(&WHOLE_TILES)).concat();
-        assert_smooth(&kernels, &format!("{form:?}"));
+        assert_eq!(kernels.len(), 4);
+        kernels.iter().for_each(assert_coalesced);
         assert!(kernels.iter().all(is_all_in_chunks), "{form:?}");
     }
     for (dtype, is_transposed) in [(DType::F16, false), (DType::F16, true), (DType::F32, false), (DType::F32, true)] {
         let (mut case, y) = computed([dtype; 2], is_transposed);
         let kernels = case.on_small_gpu(&[y], &[[16, 128, 32], [32, 128, 32], [64, 64, 64], [128, 64, 128]]).concat();
-        assert_smooth(&kernels, &format!("{dtype}, transposed: {is_transposed}"));
+        assert_eq!(kernels.len(), 4);
+        kernels.iter().for_each(assert_coalesced);
         assert!(dtype == DType::F32 || kernels.iter().all(is_all_in_chunks));
     }
 }
@@ -234,7 +228,8 @@ fn convolutions_move_whole_chunks_without_conflicts() {
     for dtype in [DType::F32, DType::F16] {
         let (mut case, y) = convolution(dtype, [128, 64, 3, 3], 1, 1);
         let kernels = case.on_small_gpu(&[y], &[[1, 4, 4], [1, 4, 8], [1, 8, 8], [1, 8, 16]]).concat();
-        assert_smooth(&kernels, &dtype.to_string());
+        assert_eq!(kernels.len(), 4);
+        kernels.iter().for_each(assert_coalesced);
         assert!(kernels.iter().all(|kernel| kernel.loads.bytes_by_width[..4] == [0; 4]));
     }
 }
@@ -273,5 +268,25 @@ fn products_at_batch_one_have_blocks_for_a_large_gpu() {
         let y = case.graph.contract(x, w);
         let launch = onrush_backends::launch(&case.lowered(&[y]).kernels[0], &case.options.target);
         assert!(Dim::new(least).at_most(&launch.tiles), "{rows} by {columns} has {} blocks", launch.tiles);
+    }
+}
+
+#[test]
+fn experts_in_every_tile() {
+    for (weights, tf32) in [(Weights::Exact, false), (Weights::Int4, false), (Weights::Exact, true)] {
+        let mut case = Case::new(27);
+        (case.options.weights, case.options.tf32) = (weights, tf32);
+        case.tolerance = if tf32 { 2f64.powi(-10) } else { case.tolerance };
+        // One expert gets no rows, and some rows no expert.
+        case.adjust = |inputs, rng| {
+            let choices = inputs[2].iter().map(|_| Scalar::int(DType::I64, [0, 0, 0, 2, 7][rng.usize(..5)]));
+            inputs[2] = Tensor::collect(DType::I64, inputs[2].shape(), choices.collect::<Vec<_>>());
+        };
+        let y = super::grouped::mixture(&mut case, 3, [64, 96]);
+        for kernels in
+            case.on_small_gpu(&[y], &[[1, 1, 1], [1, 27, 1], [1, 50, 1], [1, 90, 1], [2, 80, 1], [3, 100, 1]])
+        {
+            assert!(!kernels.is_empty() && kernels.iter().all(|kernel| kernel.name.starts_with("grouped")));
+        }
     }
 }

@@ -5,7 +5,7 @@ use super::*;
 
 /// Each row goes through the two layers of the expert that an input names, and is zero if there is no such expert.
 /// The inputs range over -3..20.
-fn mixture(case: &mut Case, experts: i64, [width, hidden]: [usize; 2]) -> Value {
+pub fn mixture(case: &mut Case, experts: i64, [width, hidden]: [usize; 2]) -> Value {
     let [a, b, _] = sizes();
     let shape = [a.clone(), b.clone(), Dim::new(width as i64)];
     let (x, choice) = (case.input(DType::F32, &shape), case.input(DType::I64, &[a, b, Dim::ONE]));

@@ -7,6 +7,7 @@ mod convolution;
 mod fusion;
 mod gpu;
 mod gpu_product;
+mod gpu_sparse;
 mod grouped;
 mod loops;
 mod pieces;

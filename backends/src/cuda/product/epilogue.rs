@@ -62,7 +62,7 @@ impl<'b> Sums<'b> {
         // an index that may be large anyway can count through them all.
         let is_flat = work.scope.kernel().stores_as_one(&product.rows);
         let flat = product.rows.split_last().filter(|(last, _)| is_flat && !last.extent().at_most(i64::from(i32::MAX)));
-        b.when(column.below(work.columns.end), || {
+        b.when(column.below(work.columns.end) & own_row.below(rows), || {
             let run = if lanes == 1 { Run::single(column) } else { Run::aligned(column, lanes) };
             let scope = work.scope.across(&product.column, run);
             b.fold_by(own_row..rows, step, &[], |own_row, _| {

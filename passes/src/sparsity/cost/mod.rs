@@ -1,6 +1,7 @@
 //! Whether a matrix is quicker to multiply by without its zeros.
 
 mod cpu;
+mod gpu;
 
 use std::ops::RangeInclusive;
 
@@ -29,6 +30,6 @@ pub(super) struct Verdict {
 pub(super) fn verdict(candidate: &Candidate, target: &Target) -> Verdict {
     match target {
         Target::Cpu(cpu) => cpu::verdict(candidate, cpu),
-        Target::Gpu(_) => Verdict { is_sparse: false, reason: "a GPU multiplies by the dense form".into() },
+        Target::Gpu(_) => gpu::verdict(candidate),
     }
 }
