@@ -84,12 +84,14 @@ def test_a_larger_budget_at_load_time_keeps_more_on_the_device(model):
     )
 
 
-def test_a_decoder_generates_in_its_least_budget(tmp_path):
+@pytest.mark.parametrize("caches", [[], ["--disable", "state"]], ids=["in place", "replaced whole"])
+def test_a_decoder_generates_in_its_least_budget(tmp_path, caches):
     model, flags = save(decoder(), tmp_path), ["--target", "cuda:sm_80", "--dim", "past=0..40", "--dim", "new=1..20"]
-    budget = least_budget(model, *flags)
-    arguments = compiled(model, budget, *flags), "--prompt", "mill", "--max-tokens", 6, "--json"
+    budget = least_budget(model, *flags, *caches)
+    # The prompt takes several steps, and the cache comes near its bound.
+    arguments = compiled(model, budget, *flags, *caches), "--prompt", "mill" * 9, "--max-tokens", 3, "--json"
     done = succeed("onrush-generate", *arguments, machine=f"memory={budget}")
-    assert json.loads(done.stdout)["ids"] == greedy([BEGIN, *b"mill"], 6)
+    assert json.loads(done.stdout)["ids"] == greedy([BEGIN, *b"mill" * 9], 3)
 
 
 def test_only_the_experts_that_are_chosen_go_to_the_device(tmp_path):
