@@ -1,13 +1,11 @@
 """Runs programs on the simulated GPU, and the models that the tests of devices share."""
 
 import json
-import os
-import subprocess
 import tempfile
 from pathlib import Path
 
 import numpy as np
-from tiny_models import PROGRAMS, parse
+from tiny_models import parse, program
 
 RUN = Path(__file__).parents[1] / "gpu-sim" / "run"
 ROWS, WIDTH, LAYERS = 3000, 384, 8
@@ -17,9 +15,7 @@ IDS = np.array([5, ROWS - 1, -7])
 def simulate(name, *arguments, machine=""):
     """The finished process, with what the simulator has counted in `counters`."""
     with tempfile.NamedTemporaryFile() as report:
-        environment = os.environ | {"GPU_SIM": machine, "GPU_SIM_REPORT": report.name}
-        command = [RUN, PROGRAMS / name, *map(str, arguments)]
-        done = subprocess.run(command, capture_output=True, encoding="utf-8", env=environment, timeout=900)
+        done = program(name, *arguments, before=["env", f"GPU_SIM={machine}", f"GPU_SIM_REPORT={report.name}", RUN])
         done.counters = json.loads(report.read() or "{}")
     return done
 
