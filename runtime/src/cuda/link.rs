@@ -15,6 +15,9 @@ use crate::memory::{ALIGNMENT, Block};
 /// Copying this much over PCIe takes ten times as long as starting the copy.
 const HALF: usize = 1 << 20;
 
+/// Gives the bytes of a piece that starts at an offset.
+type Fill<'a> = dyn FnMut(usize, &mut [u8]) -> Result<(), Error> + 'a;
+
 #[derive(Debug)]
 pub(super) struct Link {
     pub stream: Stream,
@@ -79,13 +82,8 @@ impl Link {
         })
     }
 
-    /// Starts a copy of bytes that `fill` gives piece by piece, each time from the offset that it is told.
-    pub fn upload_with(
-        &mut self,
-        bytes: usize,
-        to: Address,
-        fill: &mut dyn FnMut(usize, &mut [u8]) -> Result<(), Error>,
-    ) -> Result<(), Error> {
+    /// Starts a copy of bytes that `fill` gives piece by piece.
+    pub fn upload_with(&mut self, bytes: usize, to: Address, fill: &mut Fill) -> Result<(), Error> {
         let mut done = 0;
         while done < bytes {
             let (start, len) = self.reserve(bytes - done)?;
