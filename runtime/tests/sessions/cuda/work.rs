@@ -151,7 +151,9 @@ fn sessions_run_side_by_side_move_between_threads_and_free_all_that_they_took() 
     let mut sessions = [0, 1, 2].map(start).map(|thread| thread.join().unwrap());
     sessions.iter_mut().for_each(|session| check(session, 9, 10));
     assert!(live() > alone);
-    std::thread::spawn(move || drop((model, sessions))).join().unwrap();
+    std::thread::spawn(move || drop(sessions)).join().unwrap();
+    // It releases its GPU by number, and only on this thread does that mean one of this test's machine.
+    drop(model);
     assert_eq!(live(), alone);
     drop(other);
     assert_eq!(live(), (0, 0));
