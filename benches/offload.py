@@ -228,7 +228,8 @@ def main() -> None:
             elif table == "memory":
                 is_sound &= memory(args.names or [*BUDGETS], Path(folder))
             else:
-                is_sound &= {"tiles": tiles, "spill": spill, "huge": huge}[table](Path(folder))
+                others: dict[str, Callable[[Path], bool]] = {"tiles": tiles, "spill": spill, "huge": huge}
+                is_sound &= others[table](Path(folder))
         print()
     sys.exit(not is_sound)
 

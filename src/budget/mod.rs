@@ -178,7 +178,7 @@ impl Search<'_> {
         // Slots take more than what is in them at any one time, and some room should be left for threads.
         for quarters in (0..=4).rev() {
             trial = self.staged(program.clone(), lowered.clone(), Some(window / 4 * quarters));
-            let is_modest = quarters == 0 || trial.of(self.needed).staging <= room / 3 * 2;
+            let is_modest = quarters == 0 || trial.of(self.needed).staging <= room / 4 * 3;
             if is_modest && self.fits(&mut trial)? {
                 return Ok(Ok(trial.draft));
             }
