@@ -43,6 +43,28 @@ def test_every_family_assembles_without_spills(tmp_path, target, dtype, tf32):
     assert (b"mma.sync" in artifact.read_bytes()) == (tf32 or dtype == "float16")
 
 
+@pytest.mark.parametrize(
+    ("target", "dtype", "options", "instruction"),
+    [
+        (TARGETS[0], "float16", {"prune": "2:4"}, b"mma.sp"),
+        (TARGETS[1], "float16", {"prune": "2:4"}, b"mma.sp"),
+        (TARGETS[0], "float16", {"prune": 0.8}, b"mma.sync"),
+        (TARGETS[1], "float", {"prune": 0.8}, b"popc"),
+        (TARGETS[0], "float", {"weights": "int4"}, b"fma"),
+    ],
+)
+def test_compressed_products_assemble_without_spills(tmp_path, target, dtype, options, instruction):
+    model = parse(f"layer ({dtype}[n, 256] x) => ({dtype}[n, 256] y) {{ p = MatMul(x, w) y = Gelu(p) }}", opset=23)
+    values = np.random.default_rng(0).normal(size=(256, 256)).astype({"float": "f4", "float16": "f2"}[dtype])
+    model.graph.initializer.append(onnx.numpy_helper.from_array(values, "w"))
+    onnx.save(model, tmp_path / "model.onnx")
+    artifact = onrush.compile(tmp_path / "model.onnx", target=target, **options)
+    kernels = check(artifact, target)
+    assert list(kernels) == ["sparse_0" if "prune" in options else "product_0"]
+    assert faults(kernels) == []
+    assert instruction in artifact.read_bytes()
+
+
 def test_an_unresolved_symbol_is_a_fault():
     text = ".version 8.0\n.target sm_80\n.extern .func __nv_expf();\n.entry k() { call __nv_expf; ret; }"
     assert "Unresolved extern function '__nv_expf'" in faults({"map_0": assemble(text, "sm_80")})[0]

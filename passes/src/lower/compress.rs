@@ -1,12 +1,13 @@
 //! Packs sparse weights, in the form that the target's kernels read.
 
 use onrush_ir::kernel::{Lists, Rhs, Tile, masked, paired};
-use onrush_ir::{Pattern, Target, Weight};
+use onrush_ir::{Target, Weight};
 
 use super::body::Body;
 use super::pieces::Piece;
 use super::product::stored;
 use super::region::Region;
+use crate::sparsity::is_paired;
 
 /// The buffers that hold a matrix without its zeros.
 #[derive(Clone)]
@@ -32,7 +33,7 @@ impl Region<'_, '_, '_> {
     /// The pieces of a weight, each compressed, if `matrix` is to be stored so. That holds the same elements, and its
     /// columns are the weight's `axis`.
     pub fn compressed_pieces(&mut self, weight: &Weight, axis: usize, matrix: &Weight) -> Option<Vec<Piece>> {
-        let pattern = matrix.sparsity()?.pattern;
+        let sparsity = matrix.sparsity()?;
         if let Target::Cpu(_) = self.plan.shared.settings.target {
             return self.listed_pieces(weight, axis, matrix);
         }
@@ -43,9 +44,9 @@ impl Region<'_, '_, '_> {
             end += piece.weight.shape()[axis];
             // Masking reads the matrix, which every variant of every entry multiplies by.
             let known = self.plan.shared.compressed.entry(stored(&matrix.slice_stored(1, start..end)));
-            piece.compressed = Some(Compressed::clone(known.or_insert_with_key(|part| match pattern {
-                Pattern::TwoOfFour => Compressed::Paired(paired(part)),
-                Pattern::Unstructured | Pattern::Blocks { .. } => Compressed::Masked(masked(part)),
+            piece.compressed = Some(Compressed::clone(known.or_insert_with_key(|part| match is_paired(sparsity) {
+                true => Compressed::Paired(paired(part)),
+                false => Compressed::Masked(masked(part)),
             })));
         }
         Some(pieces)
