@@ -19,15 +19,16 @@ from engines import alternate, ratio
 from race import BIN, ZOO, Race, header, milliseconds, row, run
 
 PERCENTS = (0, 20, 40, 50, 60, 70, 75, 80, 85, 90, 95)
-ROWS = (1, 4, 12, 128)
+# Each curve's rows, and whether the compiler is told them.
+CURVES = {"1 row": (1, False), "4 rows": (4, False), "128 rows": (128, False), "128 rows, pinned": (128, True)}
 WIDTH, HIDDEN = 768, 3072
 BURST_SECONDS = 0.04
 
-# For each number of rows, the speed-up at each share of zeros.
-Curves = dict[int, list[float]]
+# The speed-up at each share of zeros.
+Curves = dict[str, list[float]]
 
 
-def perceptron(path: Path) -> None:
+def perceptron(path: Path, percent: int) -> None:
     """A layer of BERT's size. Its weights fit the last-level cache, which is where sparse ones gain least."""
     model = onnx.parser.parse_model(f"""<ir_version: 10, opset_import: ["" : 21]>
         perceptron (float[rows, {WIDTH}] x) => (float[rows, {WIDTH}] y) {{
@@ -37,32 +38,41 @@ def perceptron(path: Path) -> None:
         }}""")
     rng = np.random.default_rng(0)
     for name, shape in {"up": (WIDTH, HIDDEN), "down": (HIDDEN, WIDTH)}.items():
-        model.graph.initializer.append(onnx.numpy_helper.from_array(rng.standard_normal(shape, np.float32), name))
+        weight = rng.standard_normal(shape, np.float32) * (rng.random(shape) >= percent / 100)
+        model.graph.initializer.append(onnx.numpy_helper.from_array(weight, name))
     onnx.save(model, path)
 
 
-def seconds(artifact: Path, rows: int, threads: int, runs: int) -> float:
-    flags = f"--dim rows={rows} --threads {threads} --runs {runs} --json".split()
-    return float(json.loads(run(BIN / "onrush", "bench", artifact, *flags))["median_ms"]) / 1e3
+def speed_up(race: Race, model: Path, rows: int, is_pinned: bool) -> tuple[float, bool]:
+    """Over --disable sparsity, and whether a weight is stored sparse. If none is, both artifacts hold the same code."""
+    dense, default = artifacts = [model.with_suffix(f".{is_pinned}.{name}.rush") for name in ("dense", "default")]
+    dims = ["--dim", f"rows={rows}"]
+    if not default.exists():
+        for artifact, flags in ((dense, ["--disable", "sparsity"]), (default, [])):
+            run(BIN / "onrush", "compile", model, "-o", artifact, *flags, *(dims if is_pinned else []))
+
+    def seconds(artifact: Path, runs: int) -> float:
+        flags = ["--threads", str(race.threads), "--runs", str(runs), "--json", *([] if is_pinned else dims)]
+        return float(json.loads(run(BIN / "onrush", "bench", artifact, *flags))["median_ms"]) / 1e3
+
+    runs = max(5, round(BURST_SECONDS / seconds(dense, 5)))
+    pairs = [[seconds(artifact, runs) for artifact in artifacts] for _ in range(race.rounds)]
+    notes = json.loads(run(BIN / "onrush", "inspect", default, "--json"))["sparsity"]
+    return statistics.median(slow / fast for slow, fast in pairs), any(note["choice"] == "sparse" for note in notes)
 
 
 def sweep(race: Race) -> Curves:
-    model, sparse, dense = (race.folder / name for name in ("model.onnx", "sparse.rush", "dense.rush"))
-    perceptron(model)
-    curves: Curves = {rows: [] for rows in ROWS}
-    header("zeros", "stored", "size", *(f"{rows} row{'s' * (rows > 1)}" for rows in ROWS))
+    curves: Curves = {name: [] for name in CURVES}
+    header("zeros", *CURVES)
     for percent in PERCENTS:
-        for artifact, flags in ((sparse, ()), (dense, ("--disable", "sparsity"))):
-            run(BIN / "onrush", "compile", model, "-o", artifact, "--prune", str(percent / 100), *flags)
-        for rows, curve in curves.items():
-            runs = max(5, round(BURST_SECONDS / seconds(dense, rows, race.threads, 5)))
-            pairs = [[seconds(each, rows, race.threads, runs) for each in (dense, sparse)] for _ in range(race.rounds)]
-            curve.append(statistics.median(slow / fast for slow, fast in pairs))
-        notes = json.loads(run(BIN / "onrush", "inspect", sparse, "--json"))["sparsity"]
-        stored = ", ".join(sorted({note["choice"] for note in notes})) or "dense"
-        size = sparse.stat().st_size / dense.stat().st_size
-        row(f"{percent}%", stored, f"{size:.2f}", *(f"{curve[-1]:.2f}" for curve in curves.values()))
-    print(f"\nThe least speed-up is {min(min(curve) for curve in curves.values()):.2f}.")
+        with tempfile.TemporaryDirectory(dir=race.folder) as folder:
+            model = Path(folder) / "model.onnx"
+            perceptron(model, percent)
+            found = [speed_up(race, model, rows, is_pinned) for rows, is_pinned in CURVES.values()]
+        for curve, (gain, _) in zip(curves.values(), found, strict=True):
+            curve.append(gain)
+        row(f"{percent}%", *(f"{gain:.2f}" if is_sparse else f"({gain:.2f})" for gain, is_sparse in found))
+    print("\nIn brackets the weights stay dense, so the code is the same and the figure is noise.")
     return curves
 
 
@@ -71,8 +81,8 @@ def plot(curves: Curves, path: Path) -> None:
 
     pyplot.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "onrush"})
     figure, axes = pyplot.subplots(figsize=(6.4, 3.4), layout="constrained")
-    for rows, curve in curves.items():
-        axes.plot(PERCENTS, curve, marker=".", label=f"{rows} row{'s' * (rows > 1)}")
+    for name, curve in curves.items():
+        axes.plot(PERCENTS, curve, marker=".", label=name)
     axes.set(xlabel="zeros, %", ylabel="speed-up over --disable sparsity", ylim=(0, None))
     axes.grid(alpha=0.3)
     axes.legend()

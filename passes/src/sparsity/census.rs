@@ -39,6 +39,8 @@ impl Census {
             tally.add(&floats(&matrix.slice(0, top..depth.min(top + SIDE))), columns);
         }
         let zeros = matrix.len() - tally.filled[0][0];
+        // A matrix that is nearly empty has that pattern by chance.
+        tally.is_two_of_four &= tally.filled[0][0] > matrix.len() / 8;
         let census = Census { zeros, pattern: tally.pattern(), is_finite: tally.is_finite };
         (zeros as f64 >= LEAST_ZEROS * matrix.len() as f64).then_some(census)
     }

@@ -92,8 +92,8 @@ fn every_number_of_rows_gives_the_dense_result() {
 #[test]
 fn two_of_four_with_many_rows() {
     let mut case = Case::new(3);
-    let pair = |at: usize| Rng::with_seed((at / 192 / 4 * 192 + at % 192) as u64).usize(..6);
-    let weight = case.masked(&[256, 192], |_, at| [3, 5, 6, 9, 10, 12][pair(at)] >> (at / 192 % 4) & 1 == 1);
+    let pair = |at: usize| Rng::with_seed((at / 320 / 4 * 320 + at % 320) as u64).usize(..6);
+    let weight = case.masked(&[384, 320], |_, at| [3, 5, 6, 9, 10, 12][pair(at)] >> (at / 320 % 4) & 1 == 1);
     let y = case.layer(&[64.into()], weight);
     case.check_sparse("2:4", y, [1, 1, 1]);
 }
