@@ -6,7 +6,7 @@
 use itertools::Itertools;
 use onrush_ir::dim::{Atom, Term};
 use onrush_ir::kernel::{ExprId, Exprs, Kernel};
-use onrush_ir::{DType, Dim, Symbol};
+use onrush_ir::{DType, Dim, Symbol, SymbolKind};
 
 use super::{Run, Scope};
 use crate::mlir::Value;
@@ -52,7 +52,7 @@ impl<'b> Scope<'_, 'b> {
             let runs = self.bindings.iter().any(|(id, bound)| *id == index.id() && bound.lanes > 1);
             runs && alignment(&self.kernel().exprs, offset, index, run.lanes).is_some()
         };
-        let mut indices = offset.symbols().filter(|symbol| matches!(symbol.kind, onrush_ir::SymbolKind::Index { .. }));
+        let mut indices = offset.symbols().filter(|symbol| matches!(symbol.kind, SymbolKind::Index { .. }));
         !self.builder().is_gpu() || (run.is_aligned && indices.any(is_aligned))
     }
 }

@@ -58,17 +58,12 @@ impl Builder {
 impl<'b> Value<'b> {
     /// This value in the lane of the warp whose number differs in these bits.
     pub fn exchange(self, bits: usize) -> Self {
-        self.shuffled("xor", self.builder.int32(bits))
-    }
-
-    /// This value in the lane of the warp that an `I32` names.
-    pub fn of_lane(self, lane: Self) -> Self {
-        self.shuffled("idx", lane)
+        self.shuffled("xor", bits)
     }
 
     /// This value in the lane that comes so many earlier. The first lanes get their own.
     pub fn of_lane_before(self, distance: usize) -> Self {
-        self.shuffled("up", self.builder.int32(distance))
+        self.shuffled("up", distance)
     }
 
     /// Combines the lanes whose numbers differ in the powers of two within a range. Each of them gets the result.
@@ -78,7 +73,7 @@ impl<'b> Value<'b> {
     }
 
     /// The instruction moves 32 bits.
-    fn shuffled(self, mode: &str, lane: Self) -> Self {
+    fn shuffled(self, mode: &str, lane: usize) -> Self {
         let (b, dtype) = (self.builder, self.dtype());
         if self.lanes() > 1 {
             return b.vector(&(0..self.lanes()).map(|at| self.lane(at).shuffled(mode, lane)).collect::<Vec<_>>());
@@ -86,7 +81,12 @@ impl<'b> Value<'b> {
         match (dtype, dtype.size()) {
             (DType::U32, _) => {
                 let mode = vec![("mode", format!("#gpu<shuffle_mode {mode}>"))];
-                b.effect("gpu.shuffle", mode, &[self, lane, b.int32(WARP)], &[self.ty(), Type::of(DType::Bool, 1)])[0]
+                b.effect(
+                    "gpu.shuffle",
+                    mode,
+                    &[self, b.int32(lane), b.int32(WARP)],
+                    &[self.ty(), Type::of(DType::Bool, 1)],
+                )[0]
             }
             (_, 4 | 8) => self.bitcast(DType::U32).shuffled(mode, lane).bitcast(dtype),
             (DType::Bool | DType::U8 | DType::U16, _) => self.cast(DType::U32).shuffled(mode, lane).cast(dtype),

@@ -1,5 +1,7 @@
 //! The softmax of one query, over keys that come a few at a time.
 
+use std::ops::Range;
+
 use onrush_ir::kernel::{Attention, masking_threshold};
 use onrush_ir::{DType, Scalar};
 
@@ -59,12 +61,7 @@ impl<'b> Running<'b> {
 
     /// Takes in more scores, and gives their weights, by which the caller adds the values to the sums. The threads whose
     /// lanes differ in the bits `sharing` have other keys of the same query.
-    pub fn weigh(
-        &mut self,
-        attention: &Attention,
-        scores: &[Value<'b>],
-        sharing: std::ops::Range<usize>,
-    ) -> Vec<Value<'b>> {
+    pub fn weigh(&mut self, attention: &Attention, scores: &[Value<'b>], sharing: Range<usize>) -> Vec<Value<'b>> {
         let greatest = scores.iter().copied().fold(self.greatest, greater).across_lanes(sharing, greater);
         *self = self.raised(attention, greatest);
         let weights: Vec<Value> = scores.iter().map(|&score| weight(score, greatest)).collect();

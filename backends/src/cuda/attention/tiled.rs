@@ -13,7 +13,7 @@
 use std::ops::Range;
 
 use onrush_ir::kernel::{Attention, Expr, ExprId, Kernel};
-use onrush_ir::{DType, Dim, Gpu, ScalarOp};
+use onrush_ir::{DType, Dim, Gpu, ScalarOp, Symbol};
 
 use super::cores::Cores;
 use super::plain::Plain;
@@ -80,8 +80,7 @@ fn halves(kernel: &Kernel, operands: [ExprId; 3]) -> Option<[ExprId; 3]> {
 impl<'k> Tiled<'k> {
     /// `None` unless the sizes of a head are known, and its tiles fit the shared memory.
     pub fn new(kernel: &Kernel, attention: &'k Attention, gpu: &Gpu) -> Option<Self> {
-        let size =
-            |index: &onrush_ir::Symbol| index.extent().known().filter(|&size| size > 0).map(|size| size as usize);
+        let size = |index: &Symbol| index.extent().known().filter(|&size| size > 0).map(|size| size as usize);
         let wide = [attention.q, attention.k, attention.v];
         let operands = halves(kernel, wide).unwrap_or(wide);
         let dtype = kernel.exprs.dtype(operands[0]);
