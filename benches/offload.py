@@ -8,7 +8,6 @@ Exits with 1 if a process exceeds its budget or an output does not match.
 """
 
 import argparse
-import contextlib
 import json
 import mmap
 import os
@@ -122,19 +121,29 @@ def speed(name: str, folder: Path, rounds: int) -> None:
     plain(), budgeted()
     compute, warm = zip(*((seconds(plain), seconds(budgeted)) for _ in range(rounds)), strict=True)
 
-    def cold_round() -> tuple[float, float, float]:
-        readings = []
-        for flags in (0, os.O_DIRECT):
-            evict(artifact)
-            with contextlib.suppress(OSError):
-                readings.append(seconds(lambda: read(artifact, streamed, flags)))  # noqa: B023
+    def reading(flags: int) -> float:
         evict(artifact)
-        return seconds(plain), min(readings), seconds(budgeted)
+        return seconds(lambda: read(artifact, streamed, flags))
 
-    again, reading, cold = zip(*(cold_round() for _ in range(rounds)), strict=True)
-    times = (f"{statistics.median(it) * 1e3:.0f}" for it in (compute, warm, reading, cold))
-    ratios = [engines.ratio(list(warm), list(compute)), engines.ratio(list(cold), list(map(max, again, reading)))]
-    row(name, f"{streamed / 1e6:.0f}", *times, *(f"{it:.2f}" for it in ratios))
+    def cold_round() -> tuple[float, float, float, float]:
+        cached, direct = reading(0), reading(os.O_DIRECT)
+        evict(artifact)
+        return seconds(plain), cached, direct, seconds(budgeted)
+
+    again, cached, direct, cold = zip(*(cold_round() for _ in range(rounds)), strict=True)
+    times = [f"{statistics.median(it) * 1e3:.0f}" for it in (compute, warm, again, cached, direct, cold)]
+    ratios = [f"{engines.ratio(list(cold), list(map(max, again, it))):.2f}" for it in (cached, direct)]
+    slowdown = f"{engines.ratio(list(warm), list(compute)):.2f}"
+    row(
+        name,
+        f"{streamed / 1e6:.0f}",
+        *times[:2],
+        slowdown,
+        times[2],
+        " / ".join(times[3:5]),
+        times[5],
+        " / ".join(ratios),
+    )
 
 
 def tiles(folder: Path, name: str = "mobilenet") -> bool:
@@ -221,8 +230,8 @@ def main() -> None:
     for table in args.table or ["memory", "speed", "tiles"]:
         with tempfile.TemporaryDirectory() as folder:
             if table == "speed":
-                times = ["no budget, ms", "warm, ms", "reading alone, ms", "evicted, ms"]
-                header("model", "streamed, MB", *times, "warm / no budget", "evicted / the larger")
+                cold = ["compute, ms", "reading, plain / direct, ms", "evicted, ms", "over the larger, plain / direct"]
+                header("model", "streamed, MB", "no budget, ms", "warm, ms", "ratio", *cold)
                 for name in args.names or ["bert", "resnet50"]:
                     speed(name, Path(folder), args.rounds)
             elif table == "memory":
