@@ -58,23 +58,43 @@ def write_workload(workload: Workload, folder: Path, programs: Path) -> Case:
     return Case(workload.name, TOLERANCES[workload.precision], workload.flags)
 
 
+def write_model(folder: Path, model: onnx.ModelProto, feed: dict[str, np.ndarray]) -> None:
+    folder.mkdir()
+    onnx.save(model, folder / "model.onnx")
+    np.savez(folder / "0.in.npz", **feed)
+    np.savez(folder / "0.out.npz", **tiny_models.reference(model)(feed))
+
+
 def write_decoder(folder: Path) -> Case:
     """Fed in steps, so that its cache stays on the device."""
-    folder.mkdir()
-    model = tiny_models.decoder()
-    onnx.save(model, folder / "model.onnx")
-    feed = tiny_models.decoder_feed(np.random.default_rng(0).integers(0, 256, (2, 40))) | tiny_models.empty_caches(2)
-    np.savez(folder / "0.in.npz", **feed)
-    np.savez(folder / "0.out.npz", logits=tiny_models.reference(model)(feed)["logits"])
+    ids = np.random.default_rng(0).integers(0, 256, (2, 40))
+    write_model(folder, tiny_models.decoder(), tiny_models.decoder_feed(ids) | tiny_models.empty_caches(2))
     return Case(folder.name, arguments=["--chunk", "new=3"])
+
+
+def write_mixture(folder: Path) -> Case:
+    """Each token goes to two of eight experts."""
+    rng, experts = np.random.default_rng(0), range(8)
+    shapes = {"router": (32, len(experts))} | {f"w{at}": (32, 48) for at in experts}
+    weights = {name: rng.normal(0, 0.2, shape).astype(np.float32) for name, shape in shapes.items()}
+    terms = " ".join(f"p{at} = MatMul(x, w{at})  t{at} = Mul(p{at}, g{at})" for at in experts)
+    text = f"""mixture (float[n, 32] x) => (float[n, 48] y) <int64[1] two = {{2}}> {{
+        logits = MatMul(x, router)  odds = Softmax(logits)  best, chosen = TopK(odds, two)
+        shape = Shape(logits)  zeros = ConstantOfShape(shape)  gates = ScatterElements<axis = 1>(zeros, chosen, best)
+        {", ".join(f"g{at}" for at in experts)} = Split<axis = 1, num_outputs = {len(experts)}>(gates)
+        {terms}  y = Sum({", ".join(f"t{at}" for at in experts)})
+    }}"""
+    write_model(folder, tiny_models.parse(text, **weights), {"x": rng.standard_normal((70, 32), np.float32)})
+    return Case(folder.name)
 
 
 def write_cases(sources: Path, programs: Path, pattern: str) -> Iterator[Case]:
     for workload in WORKLOADS:
         if re.search(pattern, workload.name):
             yield write_workload(workload, sources / workload.name, programs)
-    if re.search(pattern, "decoder-in-steps"):
-        yield write_decoder(sources / "decoder-in-steps")
+    for name, write in {"decoder-in-steps": write_decoder, "mixture-of-experts": write_mixture}.items():
+        if re.search(pattern, name):
+            yield write(sources / name)
     for builder in make_cases.CASES:
         if re.search(pattern, builder.__name__):
             make_cases.write_case(builder, sources)

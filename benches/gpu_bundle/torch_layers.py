@@ -70,7 +70,6 @@ class TorchLayers(Layers):
         return x.mean((2, 3))
 
 
-@torch.inference_mode()
 def measure(workload: Workload, feed: dict[str, Array], ours: Array, device: str, runs: int) -> dict[str, float]:
     """PyTorch's times in milliseconds, and how far our output is from its own."""
     torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = workload.precision == "tf32"
@@ -89,10 +88,9 @@ def measure(workload: Workload, feed: dict[str, Array], ours: Array, device: str
             times.append((time.perf_counter() - start) * 1e3 / repeats)
         return statistics.median(times[2:])
 
-    theirs, found = net(on_device).float(), tensor(ours).to(device).float()
+    with torch.inference_mode():
+        theirs, found = net(on_device).float(), tensor(ours).to(device).float()
+        device_ms = median_ms(lambda: net(on_device), 1 if device == "cpu" else 10)
+        run_ms = median_ms(lambda: net([x.to(device) for x in on_host]).cpu(), 1)
     error = (found - theirs).abs().max() / theirs.abs().max() if found.shape == theirs.shape else torch.tensor(1.0)
-    return {
-        "error": error.nan_to_num(1.0, 1.0).item(),
-        "torch_device_ms": median_ms(lambda: net(on_device), 1 if device == "cpu" else 10),
-        "torch_run_ms": median_ms(lambda: net([x.to(device) for x in on_host]).cpu(), 1),
-    }
+    return {"error": error.nan_to_num(1.0, 1.0).item(), "torch_device_ms": device_ms, "torch_run_ms": run_ms}

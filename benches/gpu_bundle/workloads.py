@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -97,7 +97,7 @@ class Workload:
     @property
     def rounds_weights(self) -> bool:
         """Then PyTorch computes something else, and the expected outputs come from the CPU back end."""
-        return "--weights" in self.flags
+        return "--weights" in self.flags or "--prune" in self.flags
 
     def feed(self, sizes: Sizes) -> dict[str, Array]:
         """Array files cannot hold bf16, so such a model takes and gives f32."""
@@ -157,20 +157,23 @@ def classifier(precision: str) -> Workload:
     return Workload(f"cnn-{precision}", precision, cnn, {"x": ("b", 3, "side", "side")}, [{"b": 2, "side": 30}], timed)
 
 
+STREAMED = ["--dim", "b=1..2", "--dim", "s=1..16", "--device-memory-budget", "512KiB"]
 WORKLOADS = [
-    linear("linear-f16", "f16", 2048),
-    linear("linear-f16-2of4", "f16", 1024, sparse=True),
-    linear("linear-bf16", "bf16", 768),
-    linear("linear-int8", "f32", 768, "--weights", "int8"),
+    linear("linear-f16", "f16", 1792),
+    linear("linear-f16-2of4", "f16", 768, sparse=True),
+    linear("linear-bf16", "bf16", 512),
+    linear("linear-int8", "f32", 512, "--weights", "int8"),
     linear("linear-int4", "f32", 1024, "--weights", "int4"),
+    linear("linear-pruned", "f32", 512, "--prune", "0.95"),
     matmul("f16", 4096, 8192),
     matmul("tf32", 4096),
     matmul("f32", 4096),
     attention("f16", 64, causal=False),
     attention("f16", 128, causal=True),
     attention("f32", 64, causal=False),
-    encoder("f16", 192, 4),
-    encoder("f32", 128, 3),
+    encoder("f16", 192, 3),
+    encoder("f32", 128, 2),
+    replace(encoder("f32", 64, 4), name="streamed-weights", timed=[], flags=STREAMED),
     classifier("f16"),
     classifier("f32"),
 ]

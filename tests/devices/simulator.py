@@ -1,7 +1,9 @@
 """Runs programs on the simulated GPU, and the models that the tests of devices share."""
 
 import json
+import subprocess
 import tempfile
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -12,10 +14,18 @@ ROWS, WIDTH, LAYERS = 3000, 384, 8
 IDS = np.array([5, ROWS - 1, -7])
 
 
+@cache
+def prefix():
+    """The words that put a command on the simulator, which is built once."""
+    library = subprocess.run([RUN, "--library"], stdout=subprocess.PIPE, text=True, check=True).stdout.strip()
+    return "env", f"GPU_SIM_LIBRARY={library}", RUN
+
+
 def simulate(name, *arguments, machine=""):
     """The finished process, with what the simulator has counted in `counters`."""
     with tempfile.NamedTemporaryFile() as report:
-        done = program(name, *arguments, before=["env", f"GPU_SIM={machine}", f"GPU_SIM_REPORT={report.name}", RUN])
+        settings = ["env", f"GPU_SIM={machine}", f"GPU_SIM_REPORT={report.name}"]
+        done = program(name, *arguments, before=[*settings, *prefix()])
         done.counters = json.loads(report.read() or "{}")
     return done
 

@@ -4,14 +4,15 @@ and on the simulated GPU."""
 import make_cases
 import numpy as np
 import pytest
+import simulator
 
 FLAGS = {"default": [], "plain": ["--disable", "simplify", "--disable", "fusion"], "cuda": ["--target", "cuda:sm_80"]}
 
 
 @pytest.mark.parametrize("kind", FLAGS)
 @pytest.mark.parametrize("builder", make_cases.CASES, ids=lambda builder: builder.__name__)
-def test_case_matches(builder, kind, program, tmp_path, request):
-    before = request.getfixturevalue("simulator") if kind == "cuda" else []
+def test_case_matches(builder, kind, program, tmp_path):
+    before = simulator.prefix() if kind == "cuda" else []
     make_cases.write_case(builder, tmp_path)
     folder, artifact, results = tmp_path / builder.__name__, tmp_path / "model.rush", tmp_path / "results.npz"
     compiled = program("onrush", "compile", folder / "model.onnx", "-o", artifact, *FLAGS[kind])
