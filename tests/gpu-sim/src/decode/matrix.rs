@@ -157,12 +157,12 @@ impl Product {
         }
         let mut sums = [[0.0f32; 8]; 16];
         for kept in 0..(2 * E * self.a.len()).min(MAX_DEPTH / 2) {
-            for (row, sums) in sums.iter_mut().enumerate() {
+            for (row, (sums, a)) in sums.iter_mut().zip(&a).enumerate() {
                 let column = match self.sparsity {
                     None => kept,
                     Some(sparsity) => sparsity.column::<E>(registers, row, kept)?,
                 };
-                let (factor, others) = (a[row][kept], &b[column]);
+                let (factor, others) = (a[kept], &b[column]);
                 // The products are exact, so there is nothing to fuse.
                 for (sum, other) in sums.iter_mut().zip(others) {
                     *sum += factor * other;

@@ -28,8 +28,8 @@ pub type Operation = Box<dyn Fn(&mut Block, Mask) -> Result + Send + Sync>;
 /// Boxes an operation, compiled for the vector instructions that `host_is_capable` asks for.
 pub fn operation(body: impl Fn(&mut Block, Mask) -> Result + Send + Sync + 'static) -> Operation {
     #[cfg_attr(target_arch = "x86_64", target_feature(enable = "avx2,fma,bmi1,bmi2"))]
-    #[expect(clippy::redundant_closure, reason = "a closure takes on the target features of its function")]
     unsafe fn boxed(body: impl Fn(&mut Block, Mask) -> Result + Send + Sync + 'static) -> Operation {
+        // A closure takes on the target features of the function that it is written in.
         Box::new(move |block, mask| body(block, mask))
     }
     // SAFETY: no module is decoded before `cuInit` has succeeded, which checks `host_is_capable`.
