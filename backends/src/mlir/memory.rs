@@ -112,7 +112,15 @@ impl<'b> Value<'b> {
     /// A vector of addresses always needs a mask.
     fn mask(self, lanes: usize, mask: Option<Self>) -> Option<Self> {
         let all = (self.lanes() > 1).then(|| !self.builder.zero(DType::Bool, 1));
-        mask.filter(|mask| mask.known() != Some(1)).or(all).map(|mask| mask.splat(lanes))
+        let mask = mask.filter(|mask| mask.known() != Some(1)).or(all)?.splat(lanes);
+        Some(if self.builder.masks_by_sign && self.lanes() == 1 && lanes > 1 { mask.unforeseeable() } else { mask })
+    }
+
+    /// The same mask, of which LLVM knows no lane. When LLVM 22 finds late that a whole register of a mask is false, it
+    /// takes it for true.
+    fn unforeseeable(self) -> Self {
+        let (b, attributes) = (self.builder, vec![("asm_string", r#""""#.into()), ("constraints", r#""=r,0""#.into())]);
+        self ^ b.pure("llvm.inline_asm", attributes, &[b.int(1)], Type::INDEX).equals(0)
     }
 
     /// Stores to consecutive elements, or to a vector of addresses, in the lanes of the mask.

@@ -138,6 +138,8 @@ pub struct Builder {
     has_fma: bool,
     /// Whether there are instructions that convert between `F16` and `F32`.
     has_half: bool,
+    /// Whether a masked access goes by the signs of a vector, as with AVX.
+    masks_by_sign: bool,
     is_gpu: bool,
 }
 

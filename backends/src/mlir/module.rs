@@ -108,6 +108,7 @@ impl Session {
         let builder = Builder {
             has_fma: cpu.is_none_or(Cpu::has_fma),
             has_half: cpu.is_none_or(|cpu| cpu.has("f16c") || cpu.has("neon")),
+            masks_by_sign: cpu.is_some_and(|cpu| cpu.has("avx") && !cpu.has("avx512vl")),
             is_gpu: cpu.is_none(),
             ..Builder::default()
         };

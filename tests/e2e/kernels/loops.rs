@@ -4,6 +4,20 @@ use onrush_ir::{Binary, Reducer, Unary};
 use super::*;
 
 #[test]
+fn padding_that_fills_a_whole_register_reads_nothing() {
+    for (dtype, before) in [(DType::F64, 5), (DType::I64, 4), (DType::F32, 9)] {
+        let mut case = Case::new(29);
+        let [a, ..] = sizes();
+        let zero = case.graph.constant(Scalar::zero(dtype));
+        let outputs = [1, 2].map(|width| {
+            let x = case.input(dtype, &[a.clone(), width.into()]);
+            case.graph.pad(x, &onrush_ir::dim::dims(&[2, before]), &[&a + 3, (before + width).into()], zero)
+        });
+        case.check("copy", &outputs, [9, 1, 1]);
+    }
+}
+
+#[test]
 fn maps_over_broadcasts_slices_pads_and_transpositions() {
     for dtype in [DType::F32, DType::U8, DType::F64] {
         let mut case = Case::new(30);
