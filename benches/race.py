@@ -23,6 +23,7 @@ PEERS = ("onnxruntime", "openvino")
 
 HEADLINE = ["minilm", "bert", "vit", "whisper-encoder", "resnet18", "resnet50", "mobilenet", "gpt2:prefill"]
 BESIDE = ["minilm-int8", "gpt2", "smollm2", "moe"]
+SUMS = ("product", "sparse", "grouped", "winograd", "attention")
 PASSES = ["simplify", "layout", "fusion", "winograd"]
 
 
@@ -56,7 +57,7 @@ class Race:
     def floor(self, case: str, gflops: float, gigabytes: float) -> float:
         """The seconds that the products take at the peak rate, in direct form, or that reading their operands does."""
         profile = run(BIN / "onrush", "bench", self.artifact(case), "--inputs", inputs(case), "--profile", "--json")
-        products = [k for k in json.loads(profile)["kernels"] if k["kernel"].startswith(("product", "wino", "atten"))]
+        products = [k for k in json.loads(profile)["kernels"] if k["kernel"].startswith(SUMS)]
         flops, read = (sum(kernel[key] for kernel in products) for key in ("flops", "bytes"))
         return float(max(flops / gflops, read / gigabytes if flops < 4 * read else 0) / 1e9)
 

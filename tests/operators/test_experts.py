@@ -152,6 +152,26 @@ def by_threshold(g):
     return g("Sum", *g.weighted(g("Softmax", g("Where", g("Less", rounded, least), f32(-np.inf), rounded))))
 
 
+def times_a_mask(g):
+    scores = g("Sigmoid", g.logits)
+    least = g.column(g("TopK", scores, i64([CHOSEN]), outputs=2)[0], CHOSEN - 1)
+    return g("Sum", *g.weighted(g("Mul", scores, g("Cast", g("GreaterOrEqual", scores, least), to=TensorProto.FLOAT))))
+
+
+def masked_by_a_large_number(g):
+    best = g("GatherElements", g.logits, g.chosen, axis=1)
+    return g("Sum", *g.weighted(g("Softmax", g("ScatterElements", g.full(g.logits, -1e9), g.chosen, best, axis=1))))
+
+
+def by_rows_of_the_identity(g):
+    hot = g("Gather", np.eye(EXPERTS, dtype=np.float32), g.chosen)
+    return g("Sum", *g.weighted(g("ReduceSum", g("Mul", hot, g.last(g.weights)), i64([1]), keepdims=0)))
+
+
+def with_a_bias(g):
+    return g("Sum", *g.weighted(g.gates()), floats(WIDTH), f32(0.5))
+
+
 def with_repeated_choices(g):
     """Both choices of a token may be one expert, which then counts twice."""
     return index_add(g, chosen=g("Div", g.chosen, i64(4)))
@@ -168,7 +188,8 @@ def never_zero(g):
 
 SCATTERED = [index_add, index_add_before_reductions, add_in_place, assign_by_mask, with_repeated_choices]
 DENSE = [one_by_one, with_a_residual_and_a_shared_expert, with_experts_left_out, top_one, stacked, picked_from_a_stack]
-DENSE += [batched, gated_before_the_last_product, by_threshold]
+DENSE += [batched, gated_before_the_last_product, by_threshold, times_a_mask, masked_by_a_large_number]
+DENSE += [by_rows_of_the_identity, with_a_bias]
 
 
 def build(form):

@@ -149,6 +149,10 @@ impl<'a> Lines<'a> {
             Step::Read(value, offset) => self.read(self.new[value.index()], offset),
             Step::Known(value) => self.graph.constant(*value),
             Step::Position(dim) => self.dim(dim),
+            Step::Table(table) if table.shape()[0] == 1 => {
+                let row = self.graph.constant(table.clone());
+                self.widened(row, table.len())
+            }
             Step::Table(table) => {
                 let (table, expert) = (self.graph.constant(table.clone()), self.expert.expect("the lines are routed"));
                 self.rows_of(table, expert)

@@ -3,17 +3,18 @@
 use std::collections::HashMap;
 
 use itertools::Itertools;
-use onrush_ir::{Binary, Dim, Graph, Op, Scalar, ScalarOp, Symbol, Value};
+use onrush_ir::{Binary, Dim, Graph, Op, Scalar, ScalarOp, Symbol, Unary, Value};
 
 use super::merge::{Recipe, Recipes};
 use super::term::{FEATURE, MOST_DEPTH, MOST_SPELLED_OUT, SLOT, Term, Tracer, feature, find_index};
 
-/// An element that is the same for all of a row's features has some value.
+/// An element that is the same for all of a row's features has some value, or has any other.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Condition {
     value: Value,
     index: Vec<Dim>,
     equals: Scalar,
+    is_negated: bool,
 }
 
 /// What a term is, wherever none of the conditions holds.
@@ -107,8 +108,19 @@ impl<'t, 'a> Gates<'t, 'a> {
         {
             return Some(Usual { value: Scalar::bool(false), unless: vec![condition] });
         }
+        if op == Binary::Mul.into() && !self.strict && all.iter().all(Option::is_none) {
+            return self.unproved(&operands[0], &operands[1]).or_else(|| self.unproved(&operands[1], &operands[0]));
+        }
         let all: Vec<Usual> = all.into_iter().collect::<Option<_>>()?;
         Some(Usual::derived(op.evaluate(&all.iter().map(|it| it.value).collect_vec()), &all))
+    }
+
+    /// A factor for a whole row that a ranking has a part in is likely a gate, though only a run can tell when it is zero.
+    fn unproved(&self, gate: &Term, row: &Term) -> Option<Usual> {
+        let (Term::Element(value, _), Term::Element(_, index)) = (gate, row) else { return None };
+        let (traits, zero) = (self.tracer.traits[*value], Scalar::zero(self.tracer.graph.dtype(*value)));
+        (traits.is_gated && traits.is_ranked && zero.dtype().is_float()).then(|| find_index(index, FEATURE))??;
+        Some(Usual { value: zero, unless: vec![Condition { is_negated: true, ..self.condition(gate, zero)? }] })
     }
 
     fn selected(&mut self, operands: &[Term], depth: usize) -> Option<Usual> {
@@ -135,7 +147,12 @@ impl<'t, 'a> Gates<'t, 'a> {
         {
             return self.condition(&wide[0], equals.cast(self.tracer.graph.dtype(ranking)));
         }
-        find_index(index, FEATURE).is_none().then(|| Condition { value: *value, index: index.clone(), equals })
+        find_index(index, FEATURE).is_none().then(|| Condition {
+            value: *value,
+            index: index.clone(),
+            equals,
+            is_negated: false,
+        })
     }
 }
 
@@ -167,10 +184,9 @@ impl Routing {
         Self::chosen(recipes, experts).or_else(|| {
             let test = |(_, conditions): &(Term, Vec<Condition>)| {
                 let holds = |it: &Condition| {
-                    Term::Map(
-                        Binary::Equal.into(),
-                        vec![Term::Element(it.value, it.index.clone()), Term::Known(it.equals)],
-                    )
+                    let sides = vec![Term::Element(it.value, it.index.clone()), Term::Known(it.equals)];
+                    let is_equal = Term::Map(Binary::Equal.into(), sides);
+                    if it.is_negated { Term::Map(Unary::Not.into(), vec![is_equal]) } else { is_equal }
                 };
                 conditions.iter().map(holds).reduce(|a, b| Term::Map(Binary::Or.into(), vec![a, b]))
             };

@@ -11,6 +11,8 @@ pub struct Trait {
     pub is_fixed: bool,
     /// Its elements may be known, except where some condition holds.
     pub is_gated: bool,
+    /// A sort has a part in it.
+    pub is_ranked: bool,
     /// It comes from a product with a fixed matrix, by way of no other product.
     pub is_projected: bool,
     /// The nodes that use it, and one more if it is an output.
@@ -27,7 +29,7 @@ impl Traits {
             let any = |has: fn(&Trait) -> bool| operands.iter().any(has);
             let is_gated = match node.op {
                 _ if node.ty.dtype == DType::Bool => true,
-                Op::Scatter { .. } | Op::Map(ScalarOp::Select) => true,
+                Op::Scatter { .. } | Op::Sort { .. } | Op::Map(ScalarOp::Select) => true,
                 Op::Contract | Op::Map(ScalarOp::Binary(Binary::Mul | Binary::Div)) => any(|it| it.is_gated),
                 _ => any(|it| it.is_gated) && operands.iter().all(|it| it.is_gated || it.is_fixed),
             };
@@ -37,7 +39,8 @@ impl Traits {
                 _ => any(|it| it.is_projected),
             };
             let is_fixed = !matches!(node.op, Op::Input(_) | Op::Result(_)) && operands.iter().all(|it| it.is_fixed);
-            all.push(Trait { is_fixed, is_gated, is_projected, users: users.iter().dedup().count() });
+            let is_ranked = matches!(node.op, Op::Sort { .. }) || any(|it| it.is_ranked);
+            all.push(Trait { is_fixed, is_gated, is_ranked, is_projected, users: users.iter().dedup().count() });
         }
         graph.outputs.iter().for_each(|output| all[output.index()].users += 1);
         Traits(all)

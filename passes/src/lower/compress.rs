@@ -1,13 +1,12 @@
 //! Packs sparse weights, in the form that the target's kernels read.
 
 use onrush_ir::kernel::{Lists, Rhs, Tile, masked, paired};
-use onrush_ir::{Target, Weight};
+use onrush_ir::{Pattern, Target, Weight};
 
 use super::body::Body;
 use super::pieces::Piece;
 use super::product::stored;
 use super::region::Region;
-use crate::sparsity::is_paired;
 
 /// The buffers that hold a matrix without its zeros.
 #[derive(Clone)]
@@ -44,9 +43,9 @@ impl Region<'_, '_, '_> {
             end += piece.weight.shape()[axis];
             // Masking reads the matrix, which every variant of every entry multiplies by.
             let known = self.plan.shared.compressed.entry(stored(&matrix.slice_stored(1, start..end)));
-            piece.compressed = Some(Compressed::clone(known.or_insert_with_key(|part| match is_paired(sparsity) {
-                true => Compressed::Paired(paired(part)),
-                false => Compressed::Masked(masked(part)),
+            piece.compressed = Some(Compressed::clone(known.or_insert_with_key(|part| match sparsity.pattern {
+                Pattern::TwoOfFour => Compressed::Paired(paired(part)),
+                _ => Compressed::Masked(masked(part)),
             })));
         }
         Some(pieces)

@@ -19,7 +19,6 @@ use std::ops::RangeInclusive;
 
 use census::Census;
 pub use channels::remove_dead_channels;
-pub(crate) use cost::is_paired;
 use cost::{Candidate, Verdict};
 use indexmap::IndexMap;
 use itertools::Itertools;

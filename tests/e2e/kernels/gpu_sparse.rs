@@ -136,7 +136,7 @@ fn a_matrix_that_is_two_of_four_by_chance_is_masked() {
     // Whole runs of it have no nonzeros at all.
     let matrix = case.masked(&[512, 264], |_, at| at % 264 > 200 && at % 997 == 0);
     let y = case.biased_product(DType::F32, matrix);
-    assert_eq!(case.notes(&[y])[0].pattern, "2:4");
+    assert_eq!(case.notes(&[y])[0].pattern, "unstructured");
     assert!(matches!(stored(&case, y).0, Rhs::Masked { .. }));
     case.on_small_gpu(&[y], &with_rows(&[1, 9]));
 }

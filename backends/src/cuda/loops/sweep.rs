@@ -20,6 +20,9 @@ pub struct Sweep {
     offsets: Vec<Dim>,
 }
 
+/// Gives the next state, from a scope, its lanes and the state so far.
+type Round<'a, 'b> = dyn Fn(&Scope<'_, 'b>, usize, &[Value<'b>]) -> Vec<Value<'b>> + 'a;
+
 impl Sweep {
     /// For computing an expression.
     pub fn reading(kernel: &Kernel, nest: &[Symbol], root: ExprId) -> Sweep {
@@ -75,7 +78,7 @@ impl Sweep {
         range: Range<Value<'b>>,
         [member, size]: [Value<'b>; 2],
         state: &[Value<'b>],
-        body: &dyn Fn(&Scope<'_, 'b>, usize, &[Value<'b>]) -> Vec<Value<'b>>,
+        body: &Round<'_, 'b>,
     ) -> Vec<Value<'b>> {
         let (b, lanes, counter) = (scope.builder(), self.lanes, scope.counter(&self.iterations()));
         let [start, end, member, size] = [range.start, range.end, member, size].map(|value| value.cast(counter));

@@ -4,7 +4,7 @@
 //! limits come from counting bytes and instructions, not from timings.
 
 use onrush_ir::kernel::WORD_DEPTH;
-use onrush_ir::{Encoding, Pattern, Sparsity};
+use onrush_ir::{Encoding, Pattern};
 
 use super::{Candidate, Verdict};
 
@@ -13,12 +13,6 @@ const MOST_RELATIVE_BYTES: f64 = 0.5;
 
 /// With more rows than the tallest tile has, arithmetic takes the time, and putting the zeros back only adds to it.
 const MOST_ROWS: i64 = 128;
-
-/// Whether a sparse matrix is stored in pairs rather than under masks. One with hardly any nonzeros is 2:4 by chance, and
-/// its pairs would be mostly zeros.
-pub(crate) fn is_paired(sparsity: Sparsity) -> bool {
-    sparsity.pattern == Pattern::TwoOfFour && sparsity.density > 0.25
-}
 
 pub(super) fn verdict(candidate: &Candidate) -> Verdict {
     let dense = |reason: String| Verdict { is_sparse: false, reason };
@@ -29,7 +23,7 @@ pub(super) fn verdict(candidate: &Candidate) -> Verdict {
             return dense("a GPU reads dense codes faster than it finds sparse ones".into());
         }
     };
-    if is_paired(candidate.sparsity) {
+    if candidate.sparsity.pattern == Pattern::TwoOfFour {
         let size = 0.5 + 1.0 / bits;
         return Verdict { is_sparse: true, reason: format!("pairs and their positions take {size:.2} of the bytes") };
     }

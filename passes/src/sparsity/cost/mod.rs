@@ -5,7 +5,6 @@ mod gpu;
 
 use std::ops::RangeInclusive;
 
-pub(crate) use gpu::is_paired;
 use onrush_ir::{Encoding, Sparsity, Target};
 
 /// A matrix that a sparse kernel could take.
