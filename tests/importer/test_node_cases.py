@@ -55,7 +55,9 @@ def test_a_sample_passes_with_dynamic_sizes(results):
 def test_data_reaches_compiled_kernels(name, reference, monkeypatch, program, tmp_path):
     """What the backend compiles has kernels, and serves new data with the compiler taken away."""
     compiled, session = [], onrush.InferenceSession
-    monkeypatch.setattr(onrush.backend, "InferenceSession", lambda model: compiled.append(model) or session(model))
+    monkeypatch.setattr(
+        onrush.backend, "InferenceSession", lambda model, **rest: compiled.append(model) or session(model, **rest)
+    )
     inputs = cases()[name].data_sets[0][0]
     prepared = onrush.backend.prepare(cases()[name].model)
     prepared.run(inputs)

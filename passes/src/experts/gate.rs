@@ -108,7 +108,9 @@ impl<'t, 'a> Gates<'t, 'a> {
         {
             return Some(Usual { value: Scalar::bool(false), unless: vec![condition] });
         }
-        if op == Binary::Mul.into() && !self.strict && all.iter().all(Option::is_none) {
+        // Of a softmax over the experts, one can tell only what it would be if none of them were chosen.
+        let is_telling = |usual: &Usual| usual.unless.iter().map(|it| it.equals).all_equal();
+        if op == Binary::Mul.into() && !self.strict && !all.iter().flatten().any(is_telling) {
             return self.unproved(&operands[0], &operands[1]).or_else(|| self.unproved(&operands[1], &operands[0]));
         }
         let all: Vec<Usual> = all.into_iter().collect::<Option<_>>()?;

@@ -236,14 +236,7 @@ fn convolutions_move_whole_chunks_without_conflicts() {
 
 #[test]
 fn one_row_reads_each_weight_once_as_it_is_stored() {
-    let forms = [
-        (Weights::Exact, 32.0),
-        (Weights::F16, 16.0),
-        (Weights::BF16, 16.0),
-        (Weights::Int8, 8.5),
-        (Weights::Int4, 4.5),
-    ];
-    for (weights, bits) in forms {
+    for (weights, bits) in BITS_OF_FORMS {
         let (mut case, y) = layer(25, (DType::F32, DType::F32, weights, false), [1024, 64]);
         let KernelCounters { loads, stores, bank_conflicts, worst, .. } =
             &case.on_small_gpu(&[y], &with_rows(&[1]))[0][0];

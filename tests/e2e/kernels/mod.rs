@@ -28,6 +28,12 @@ use onrush_ir::{
 /// Around the lanes of a vector, the height and width of a register tile, and a block of queries.
 const AWKWARD: &[i64] = &[2, 3, 5, 6, 7, 9, 13, 15, 16, 17, 23, 25, 33, 47, 63, 64, 65, 79, 97, 130];
 
+/// What a weight takes in each form, with its share of the scales.
+const BITS_OF_FORMS: [(onrush::Weights, f64); 5] = {
+    use onrush::Weights::*;
+    [(Exact, 32.0), (F16, 16.0), (BF16, 16.0), (Int8, 8.5), (Int4, 4.5)]
+};
+
 /// The host's instructions with the schedules of other processors, and real older instruction sets where they run.
 fn cpus() -> Vec<Target> {
     let shaped = |vector_bytes, vector_registers, l2_bytes| {

@@ -76,14 +76,7 @@ fn weight_bytes(case: &Case, outputs: &[Value]) -> usize {
 
 #[test]
 fn narrow_weights_are_stored_once_and_widened() {
-    let forms = [
-        (Weights::Exact, 32.0),
-        (Weights::F16, 16.0),
-        (Weights::BF16, 16.0),
-        (Weights::Int8, 8.5),
-        (Weights::Int4, 4.5),
-    ];
-    for (weights, bits) in forms {
+    for (weights, bits) in BITS_OF_FORMS {
         let mut case = Case::new(7);
         case.options.weights = weights;
         let matrix = case.data(DType::F32, &[288, 190]);
