@@ -223,6 +223,20 @@ def test_what_only_looks_like_a_mixture_is_left_alone(form, tmp_path):
     compare(model)
 
 
+def test_norms_and_masks_after_a_mixture_are_no_gates(tmp_path):
+    g = Block()
+
+    def norm(x):
+        return g("Mul", x, g("Reciprocal", g("Sqrt", g("ReduceMean", g("Mul", x, x), i64([-1])))))
+
+    normed = norm(one_by_one(g))
+    masked = g("Where", g("Less", g.column(g.x, 0), f32(9)), normed, f32(0))
+    heads = [g("Reshape", g("MatMul", it, floats(WIDTH, WIDTH)), i64([-1, 2, WIDTH // 2])) for it in (normed, masked)]
+    model = g.model(g("Add", *map(norm, heads)))
+    assert graph(tmp_path, model).count("= grouped") == 3
+    compare(model)
+
+
 def test_the_sparsity_pass_can_be_left_out(tmp_path):
     assert "grouped" not in graph(tmp_path, build(index_add), disable=["sparsity"])
 

@@ -48,7 +48,32 @@ impl<'t, 'a> Gates<'t, 'a> {
 
     /// Conditions without one of which a term is zero.
     pub fn conditions(&mut self, term: &Term) -> Option<Vec<Condition>> {
-        self.usual(term, 0).filter(Usual::is_zero).map(|usual| usual.unless)
+        let proved = self.usual(term, 0).filter(Usual::is_zero).map(|usual| usual.unless);
+        proved.or_else(|| Some(vec![self.likely_gate(term, 0)?]))
+    }
+
+    /// That the outermost factor of a whole row which a ranking has a part in is not zero. Only a run can tell when.
+    fn likely_gate(&mut self, term: &Term, depth: usize) -> Option<Condition> {
+        (!self.strict && depth < 4).then_some(())?;
+        match self.tracer.expand(term) {
+            Term::Map(ScalarOp::Binary(Binary::Mul), factors) => {
+                let own = factors.iter().find_map(|factor| self.is_not_zero(factor));
+                own.or_else(|| factors.iter().find_map(|factor| self.likely_gate(factor, depth + 1)))
+            }
+            Term::Map(ScalarOp::Cast(_), operand) => self.likely_gate(&operand[0], depth + 1),
+            Term::Product(lhs, _) => self.likely_gate(&lhs, depth + 1),
+            _ => None,
+        }
+    }
+
+    fn is_not_zero(&mut self, factor: &Term) -> Option<Condition> {
+        let &Term::Element(value, _) = factor else { return None };
+        let (traits, dtype) = (self.tracer.traits[value], self.tracer.graph.dtype(value));
+        let condition = self.condition(factor, Scalar::zero(dtype))?;
+        // Of a softmax over the experts, one can tell only what it would be if none of them were chosen.
+        let is_known = self.usual(factor, 0).is_some_and(|usual| usual.unless.iter().map(|it| it.equals).all_equal());
+        let is_likely = traits.is_gated && traits.is_ranked && dtype.is_float() && !is_known;
+        is_likely.then_some(Condition { is_negated: true, ..condition })
     }
 
     fn usual(&mut self, term: &Term, depth: usize) -> Option<Usual> {
@@ -108,21 +133,8 @@ impl<'t, 'a> Gates<'t, 'a> {
         {
             return Some(Usual { value: Scalar::bool(false), unless: vec![condition] });
         }
-        // Of a softmax over the experts, one can tell only what it would be if none of them were chosen.
-        let is_telling = |usual: &Usual| usual.unless.iter().map(|it| it.equals).all_equal();
-        if op == Binary::Mul.into() && !self.strict && !all.iter().flatten().any(is_telling) {
-            return self.unproved(&operands[0], &operands[1]).or_else(|| self.unproved(&operands[1], &operands[0]));
-        }
         let all: Vec<Usual> = all.into_iter().collect::<Option<_>>()?;
         Some(Usual::derived(op.evaluate(&all.iter().map(|it| it.value).collect_vec()), &all))
-    }
-
-    /// A factor for a whole row that a ranking has a part in is likely a gate, though only a run can tell when it is zero.
-    fn unproved(&self, gate: &Term, row: &Term) -> Option<Usual> {
-        let (Term::Element(value, _), Term::Element(_, index)) = (gate, row) else { return None };
-        let (traits, zero) = (self.tracer.traits[*value], Scalar::zero(self.tracer.graph.dtype(*value)));
-        (traits.is_gated && traits.is_ranked && zero.dtype().is_float()).then(|| find_index(index, FEATURE))??;
-        Some(Usual { value: zero, unless: vec![Condition { is_negated: true, ..self.condition(gate, zero)? }] })
     }
 
     fn selected(&mut self, operands: &[Term], depth: usize) -> Option<Usual> {

@@ -80,10 +80,11 @@ fn recognise(tracer: &Tracer, root: Value, sum: &Sum, strict: bool) -> Option<Mi
             None => return None,
         }
         // Most sums are no mixture, and their first terms show it.
-        let is_hopeless = |experts: &[(Term, _)]| {
+        let is_hopeless = |experts: &[(Term, Vec<_>)]| {
             let mut recipes = Recipes::new(tracer);
             let terms = experts.iter().map(|(term, _)| term.clone()).collect_vec();
-            !recipes.merge(&terms).is_some_and(|recipe| recipes.multiplies(recipe))
+            // Terms that vanish together, as after a mask or a norm, leave nothing to route.
+            experts[0].1 == experts[1].1 || !recipes.merge(&terms).is_some_and(|recipe| recipes.multiplies(recipe))
         };
         if others.len() > sum::MOST_OTHERS || (experts.len() == 2 && is_hopeless(&experts)) {
             return None;
