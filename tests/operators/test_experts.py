@@ -168,6 +168,25 @@ def by_rows_of_the_identity(g):
     return g("Sum", *g.weighted(g("ReduceSum", g("Mul", hot, g.last(g.weights)), i64([1]), keepdims=0)))
 
 
+def choice_by_choice(g):
+    def term(number, choice):
+        is_chosen = g("Cast", g("Equal", g.column(g.chosen, choice), i64(number)), to=TensorProto.FLOAT)
+        return g("Mul", g.expert(number, g.x), g("Mul", g.column(g.weights, choice), is_chosen))
+
+    return g("Sum", *(term(number, choice) for number in range(EXPERTS) for choice in range(CHOSEN)))
+
+
+def scattered_choice_by_choice(g):
+    total = g.full(g.x)
+    for choice in range(CHOSEN):
+        for number in range(EXPERTS):
+            token = g("Gather", g("NonZero", g("Equal", g.column(g.chosen, choice), i64(number))), i64(0))
+            weight = g("Gather", g.column(g.weights, choice), token)
+            update = g("Mul", g.expert(number, g("Gather", g.x, token)), weight)
+            total = g("ScatterND", total, g.last(token), update, reduction="add")
+    return total
+
+
 def with_a_bias(g):
     return g("Sum", *g.weighted(g.gates()), floats(WIDTH), f32(0.5))
 
@@ -189,7 +208,8 @@ def never_zero(g):
 SCATTERED = [index_add, index_add_before_reductions, add_in_place, assign_by_mask, with_repeated_choices]
 DENSE = [one_by_one, with_a_residual_and_a_shared_expert, with_experts_left_out, top_one, stacked, picked_from_a_stack]
 DENSE += [batched, gated_before_the_last_product, by_threshold, times_a_mask, masked_by_a_large_number]
-DENSE += [by_rows_of_the_identity, with_a_bias]
+DENSE += [by_rows_of_the_identity, with_a_bias, choice_by_choice]
+SCATTERED += [scattered_choice_by_choice]
 
 
 def build(form):
@@ -211,7 +231,8 @@ def compare(model):
 def test_a_mixture_becomes_grouped_products_that_need_no_counts(form, tmp_path):
     model = build(form)
     for variant in graph(tmp_path, model).split("\notherwise\n"):
-        assert "= grouped" in variant and "measure" not in variant
+        assert variant.count("= grouped") == (2 if form is gated_before_the_last_product else 3)
+        assert "measure" not in variant
         assert variant.count("= contract") == (2 if form is with_a_residual_and_a_shared_expert else 1)
     compare(model)
 

@@ -184,6 +184,30 @@ pub fn hold_once(graph: &Graph, conditions: &[Condition], folded: &[Symbol]) -> 
         })
 }
 
+/// A term, and the conditions without one of which it is zero.
+pub type Expert = (Term, Vec<Condition>);
+
+/// The one number that the conditions look for, if they do.
+pub fn number(conditions: &[Condition]) -> Option<i64> {
+    let number = conditions.iter().map(|it| it.equals).all_equal_value().ok()?;
+    (number.dtype().is_integer() && (0..1 << 16).contains(&number.to_i128())).then(|| number.to_i128() as i64)
+}
+
+/// Adds up the terms that look for the same number, as when a model has a term for each choice of each expert.
+pub fn joined(terms: Vec<Expert>) -> Vec<Expert> {
+    let mut experts: Vec<Expert> = vec![];
+    for (term, conditions) in terms {
+        match number(&conditions).and_then(|own| experts.iter_mut().find(|(_, other)| number(other) == Some(own))) {
+            Some((sum, all)) => {
+                *sum = Term::Map(Binary::Add.into(), vec![sum.clone(), term]);
+                *all = all.drain(..).chain(conditions).unique().collect();
+            }
+            None => experts.push((term, conditions)),
+        }
+    }
+    experts
+}
+
 /// How each row gets its experts, one for each of its slots.
 pub enum Routing {
     /// Each slot holds a number, and the experts have these, in rising order.
@@ -194,9 +218,9 @@ pub enum Routing {
 
 impl Routing {
     /// Puts the experts in the order that the routing has them in.
-    pub fn of(recipes: &mut Recipes, experts: &mut [(Term, Vec<Condition>)]) -> Option<Routing> {
+    pub fn of(recipes: &mut Recipes, experts: &mut [Expert]) -> Option<Routing> {
         Self::chosen(recipes, experts).or_else(|| {
-            let test = |(_, conditions): &(Term, Vec<Condition>)| {
+            let test = |(_, conditions): &Expert| {
                 let holds = |it: &Condition| {
                     let sides = vec![Term::Element(it.value, it.index.clone()), Term::Known(it.equals)];
                     let is_equal = Term::Map(Binary::Equal.into(), sides);
@@ -210,11 +234,7 @@ impl Routing {
     }
 
     /// Each expert looks for its own number in the same place, or at the same ranks of a ranking.
-    fn chosen(recipes: &mut Recipes, experts: &mut [(Term, Vec<Condition>)]) -> Option<Routing> {
-        let number = |conditions: &[Condition]| {
-            let number = conditions.iter().map(|it| it.equals).all_equal_value().ok()?;
-            (number.dtype().is_integer() && (0..1 << 16).contains(&number.to_i128())).then(|| number.to_i128() as i64)
-        };
+    fn chosen(recipes: &mut Recipes, experts: &mut [Expert]) -> Option<Routing> {
         let places = |conditions: &[Condition]| {
             let places = conditions.iter().map(|it| (it.value, it.index.clone()));
             places.sorted_by_key(|(_, index)| index.last().map(Dim::constant_term)).collect_vec()

@@ -26,7 +26,7 @@ mod traits;
 use std::collections::{HashMap, HashSet};
 
 use build::Mixture;
-use gate::{Gates, Routing};
+use gate::{Expert, Gates, Routing};
 use itertools::Itertools;
 use merge::Recipes;
 use onrush_ir::{Graph, Model, Value};
@@ -70,40 +70,34 @@ fn group(graph: &Graph, strict: bool) -> Option<Graph> {
 
 fn recognise(tracer: &Tracer, root: Value, sum: &Sum, strict: bool) -> Option<Mixture> {
     let mut gates = Gates::new(tracer, strict);
-    let (mut experts, mut others) = (vec![], sum.others.clone());
+    let (mut experts, mut others): (Vec<Expert>, _) = (vec![], sum.others.clone());
     others.retain(|term| !matches!(term, Term::Known(value) if value.to_f64() == 0.0));
     for term in &sum.terms {
         match gates.conditions(term) {
             Some(conditions) if conditions.is_empty() => {}
             Some(conditions) => experts.push((term.clone(), conditions)),
-            None if sum.scattered.is_none() => others.push(term.clone()),
+            None if sum.scattered.is_none() && others.len() < sum::MOST_OTHERS => others.push(term.clone()),
             None => return None,
         }
         // Most sums are no mixture, and their first terms show it.
-        let is_hopeless = |experts: &[(Term, Vec<_>)]| {
-            let mut recipes = Recipes::new(tracer);
-            let terms = experts.iter().map(|(term, _)| term.clone()).collect_vec();
-            // Terms that vanish together, as after a mask or a norm, leave nothing to route.
-            experts[0].1 == experts[1].1 || !recipes.merge(&terms).is_some_and(|recipe| recipes.multiplies(recipe))
-        };
-        if others.len() > sum::MOST_OTHERS || (experts.len() == 2 && is_hopeless(&experts)) {
-            return None;
+        if let [first, second] = &experts[..] {
+            could_be_experts(tracer, [first, second]).then_some(())?;
         }
     }
+    if let Some(scattered) = &sum.scattered {
+        let is_once = |(_, conditions): &Expert| gate::hold_once(tracer.graph, conditions, &scattered.folded);
+        (scattered.overlap == Overlap::Added || experts.iter().all(is_once)).then_some(())?;
+    }
+    let (count, mut experts) = (experts.len(), gate::joined(experts));
     if experts.len() < 2 {
         return None;
     }
 
     let mut recipes = Recipes::new(tracer);
     let routing = Routing::of(&mut recipes, &mut experts)?;
-    if let Some(scattered) = &sum.scattered {
-        let is_once = |(_, conditions): &(Term, Vec<_>)| gate::hold_once(tracer.graph, conditions, &scattered.folded);
-        let is_a_sum = match scattered.overlap {
-            Overlap::Added => true,
-            Overlap::NoneWithinOne => experts.iter().all(is_once),
-            Overlap::None => scattered.folded.is_empty() && routing.slots() == 1 && others.is_empty(),
-        };
-        is_a_sum.then_some(())?;
+    if let Some(scattered) = sum.scattered.as_ref().filter(|it| it.overlap == Overlap::None) {
+        let are_apart = scattered.folded.is_empty() && routing.slots() == 1 && experts.len() == count;
+        (are_apart && others.is_empty()).then_some(())?;
     }
     let terms = experts.into_iter().map(|(term, _)| term).collect_vec();
     let result = recipes.merge(&terms).filter(|&recipe| recipes.multiplies(recipe))?;
@@ -121,4 +115,11 @@ fn recognise(tracer: &Tracer, root: Value, sum: &Sum, strict: bool) -> Option<Mi
         other_rows: sum.rows.clone(),
         recipes: recipes.finish(),
     })
+}
+
+/// Terms that vanish together, as after a mask or a norm, leave nothing to route.
+fn could_be_experts(tracer: &Tracer, [(a, if_a), (b, if_b)]: [&Expert; 2]) -> bool {
+    let mut recipes = Recipes::new(tracer);
+    let is_one_expert = gate::number(if_a).is_some() && gate::number(if_a) == gate::number(if_b);
+    if_a != if_b && (is_one_expert || recipes.merge(&[a.clone(), b.clone()]).is_some_and(|it| recipes.multiplies(it)))
 }
