@@ -1,4 +1,3 @@
-use onrush::Weights;
 use onrush_ir::Binary;
 use onrush_ir::graph::Coordinate;
 
