@@ -13,8 +13,8 @@ use memmap2::{Mmap, UncheckedAdvice};
 
 /// With more of files than this in the process, all their pages are let go. They stay in the file cache.
 const MOST_RESIDENT: usize = 768 << 20;
-/// In this time a core reads far less than that.
-const PERIOD: Duration = Duration::from_millis(20);
+/// In this time a core maps less than that, even when it only samples weights and each fault brings in many pages.
+const PERIOD: Duration = Duration::from_millis(2);
 
 static MAPPINGS: Mutex<Mappings> = Mutex::new(Mappings { all: Vec::new(), is_watched: false });
 
@@ -35,6 +35,9 @@ pub fn map(file: &File) -> io::Result<Bytes> {
     // SAFETY: The mapping is read-only and treated as plain bytes. That a model does not change while it is compiled
     // is a stated condition of `import`.
     let mapping = Arc::new(unsafe { Mmap::map(file) }?);
+    // With huge pages, reading a few elements of each weight would map gigabytes within one period.
+    #[cfg(target_os = "linux")]
+    mapping.advise(memmap2::Advice::NoHugePage).ok();
     let mut mappings = lock();
     mappings.all.push(Arc::downgrade(&mapping));
     if mappings.if_large().is_some() && !mappings.is_watched {
