@@ -201,6 +201,17 @@ def overwriting_repeated_choices(g):
     return index_add(g, "none", g("Div", g.chosen, i64(4)))
 
 
+def overwriting_with_zeros(g):
+    """Each update is zero but for one expert's tokens, yet it also replaces what the others wrote."""
+    best, total = g.column(g.chosen, 0), g.full(g.x)
+    for number in range(EXPERTS):
+        is_own = g("Equal", best, i64(number))
+        token = g("Gather", g("NonZero", g("Or", is_own, g("Not", is_own))), i64(0))
+        gate = g("Gather", g("Cast", is_own, to=TensorProto.FLOAT), token)
+        total = g("ScatterND", total, g.last(token), g("Mul", g.expert(number, g("Gather", g.x, token)), gate))
+    return total
+
+
 def never_zero(g):
     return g("Sum", *g.weighted(g("Add", g.gates(), f32(0.01))))
 
@@ -237,7 +248,9 @@ def test_a_mixture_becomes_grouped_products_that_need_no_counts(form, tmp_path):
     compare(model)
 
 
-@pytest.mark.parametrize("form", [overwriting_repeated_choices, never_zero], ids=lambda form: form.__name__)
+@pytest.mark.parametrize(
+    "form", [overwriting_repeated_choices, overwriting_with_zeros, never_zero], ids=lambda form: form.__name__
+)
 def test_what_only_looks_like_a_mixture_is_left_alone(form, tmp_path):
     model = build(form)
     assert "grouped" not in graph(tmp_path, model)

@@ -139,7 +139,9 @@ impl<'t, 'a> Gates<'t, 'a> {
 
     fn selected(&mut self, operands: &[Term], depth: usize) -> Option<Usual> {
         let branch = |is_true: bool| &operands[if is_true { 1 } else { 2 }];
-        if let Some(test) = self.usual(&operands[0], depth)
+        // A masked update also overwrites where it is zero itself, so its conditions must be those of its mask.
+        let is_masked = matches!(operands, [_, then, Term::Known(_)] if !matches!(then, Term::Known(_)));
+        if let Some(test) = self.usual(&operands[0], depth).filter(|test| test.is_zero() || !is_masked)
             && let Some(chosen) = self.usual(branch(!test.is_zero()), depth)
         {
             return Some(Usual::derived(chosen.value, [&test, &chosen]));
