@@ -5,6 +5,8 @@
 
 mod budget;
 mod cache;
+#[doc(hidden)]
+pub mod cluster;
 mod companions;
 mod draft;
 mod error;
