@@ -18,7 +18,7 @@ mod weight;
 pub use dim::{Dim, Symbol, SymbolKind};
 pub use graph::{Graph, Node, Op, Type, Value};
 pub use model::{Input, Model, Variant};
-pub use onrush_artifact::{self as artifact, DType, Extent, Fragment, MAX_ELEMENTS, ModelInfo};
+pub use onrush_artifact::{self as artifact, DType, Extent, Fragment, Group, MAX_ELEMENTS, ModelInfo};
 pub use scalar::{Binary, Reducer, Scalar, ScalarOp, Unary};
 pub use target::{Architecture, Cpu, Gpu, Target, UnknownTarget};
 pub use tensor::Tensor;

@@ -100,6 +100,7 @@ impl Op {
             }
             (Op::Conv { groups, axes }, [x, filters]) => convolution(x, filters, *groups, axes, ty),
             (Op::Attention(options), [q, k, v, masks @ ..]) => attention(options, [q, k, v], masks, ty),
+            (Op::Collective(group, collective), _) => collective.check(*group, operands),
             (Op::Measure(_), [x]) => {
                 ensure!(matches!(x.dtype, DType::I64 | DType::Bool), "cannot measure {}", x.dtype);
                 same_sizes(&[x.elements()], &[Dim::ONE])

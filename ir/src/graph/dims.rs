@@ -50,6 +50,7 @@ impl Op {
                 vec![]
             }
             Op::Loop(repeat) => repeat.variables.iter_mut().map(|variable| &mut variable.initial).collect(),
+            Op::Collective(_, collective) => collective.dims_mut().iter_mut().collect(),
             Op::Input(_)
             | Op::Constant(_)
             | Op::Iota

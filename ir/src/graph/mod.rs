@@ -4,6 +4,7 @@
 //! value. A pass builds a new graph from an old one with [`Graph::rebuild`].
 
 mod build;
+mod collective;
 mod contract;
 mod dims;
 mod op;
@@ -15,6 +16,7 @@ use std::collections::{HashMap, HashSet};
 use std::ops::Index;
 use std::sync::Arc;
 
+pub use collective::Collective;
 pub use op::{Attention, Carried, Coordinate, If, Loop, Merged, Op, Region, WindowAxis};
 pub use verify::InvalidGraph;
 
@@ -80,7 +82,9 @@ pub struct Graph {
 impl Graph {
     /// Adds a node exactly as given. The methods named after ops work out the type, and skip what does nothing.
     pub fn add(&mut self, op: Op, operands: &[Value], ty: Type) -> Value {
-        *self.known.entry(fingerprint(&(&op, operands, &ty))).or_insert_with(|| {
+        // Each collective is met by one on another rank, so two that look alike must stay two.
+        let serial = matches!(op, Op::Collective(..)).then_some(self.nodes.len());
+        *self.known.entry(fingerprint(&(&op, operands, &ty, serial))).or_insert_with(|| {
             self.nodes.push(Node { op, operands: operands.to_vec(), ty, origin: self.origin.clone() });
             Value(self.nodes.len() as u32 - 1)
         })

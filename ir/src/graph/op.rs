@@ -4,8 +4,8 @@ use std::hash::{Hash, Hasher};
 use std::ops::Deref;
 use std::sync::Arc;
 
-use super::Graph;
-use crate::{Condition, Dim, Reducer, Requirement, Scalar, ScalarOp, Symbol, Weight};
+use super::{Collective, Graph};
+use crate::{Condition, Dim, Group, Reducer, Requirement, Scalar, ScalarOp, Symbol, Weight};
 
 /// Kernels trust that sizes agree as stated here. Where that cannot be proved, an earlier `Require` or a guard of the
 /// variant sees to it.
@@ -116,7 +116,9 @@ pub enum Op {
     If(Box<If>),
     /// Runs a region any number of times.
     Loop(Box<Loop>),
-    /// One result of the `If` or `Loop` that is the operand.
+    /// Exchanges data with other ranks.
+    Collective(Group, Collective),
+    /// One result of the `If`, `Loop` or `Collective` that is the operand.
     Result(u32),
 }
 
@@ -236,7 +238,7 @@ impl Op {
     /// Whether the node matters even if nothing uses its value. Such nodes keep their order, and no node moves from
     /// after one to before it. They have no value of their own, and their type is [`super::Type::nothing`].
     pub fn has_effect(&self) -> bool {
-        matches!(self, Op::Measure(_) | Op::Require(_) | Op::If(_) | Op::Loop(_))
+        matches!(self, Op::Measure(_) | Op::Require(_) | Op::If(_) | Op::Loop(_) | Op::Collective(..))
     }
 
     /// Whether each element of the result is an element of the only operand, at a position that no data decides.
@@ -295,6 +297,7 @@ impl Op {
             Op::Require(_) => "require",
             Op::If(_) => "if",
             Op::Loop(_) => "loop",
+            Op::Collective(_, collective) => collective.name(),
             Op::Result(_) => "result",
         }
     }

@@ -105,6 +105,7 @@ impl Display for Op {
                 ];
                 write!(f, "<{}>", options.iter().flatten().format(", "))
             }
+            Op::Collective(group, collective) => write!(f, "{collective} among {group}"),
             Op::Measure(symbol) => write!(f, " {symbol}"),
             Op::Require(requirement) => {
                 let message = requirement.message.iter().map(|fragment| match fragment {
@@ -141,7 +142,7 @@ impl Graph {
         let operands = self.spell_values(&node.operands);
         match &node.op {
             Op::Measure(symbol) => format!("{symbol} = measure({operands})"),
-            Op::If(_) | Op::Loop(_) => format!("{value} = {} with ({operands})", node.op),
+            Op::If(_) | Op::Loop(_) | Op::Collective(..) => format!("{value} = {} with ({operands})", node.op),
             Op::Require(_) => node.op.to_string(),
             op if node.operands.is_empty() => format!("{value}: {} = {op}", node.ty),
             op => format!("{value}: {} = {op}({operands})", node.ty),

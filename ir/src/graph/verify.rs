@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use itertools::{Itertools, izip};
 
-use super::contract::{alike, ensure};
+use super::contract::{alike, ensure, same};
 use super::{Graph, Node, Op, Type, Value};
 use crate::dim::decide;
 use crate::{Condition, Dim, Model, Symbol, SymbolKind};
@@ -111,6 +111,11 @@ impl Scope {
                 ensure!(repeat.body.outputs.len() <= operands.len(), "the body has more outputs than inputs");
                 izip!(outputs(&repeat.body), operands).try_for_each(|(a, b)| alike(a, b))?;
                 repeat.variables.iter().try_for_each(|carried| end.sees(&carried.next))
+            }
+            Op::Result(index) if let Op::Collective(_, collective) = &graph[node.operands[0]].op => {
+                let operand = graph[node.operands[0]].operands.first().map(|&x| &graph[x].ty);
+                let result = collective.result(operand).filter(|_| *index == 0).ok_or("there is no such result")?;
+                if self.unreachable { alike(&node.ty, &result) } else { same(&node.ty, &result) }
             }
             Op::Result(index) => {
                 let regions = graph[node.operands[0]].op.regions();

@@ -142,6 +142,7 @@ impl Interpreter {
                 requirement.check(&mut |dim| self.size(dim)).map_err(Error::Refused)?;
                 Ok(vec![])
             }
+            Op::Collective(..) => Err(Error::Broken("the interpreter has no other ranks to exchange with".into())),
             Op::If(branch) => self.branch(branch, operands),
             Op::Loop(repeat) => self.repeat(repeat, operands),
             op => Ok(vec![evaluate(&op.map_dims(&mut |dim| self.size(dim).into()), operands, &ty)?]),

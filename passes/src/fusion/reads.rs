@@ -92,7 +92,7 @@ pub(crate) fn is_expression(graph: &Graph, value: Value) -> bool {
         Op::Pad { .. } | Op::Concat { .. } | Op::Arrange { .. } => true,
         Op::Input(_) | Op::Scatter { .. } | Op::UpdateSlice { .. } | Op::Scan { .. } | Op::Sort { .. } => false,
         Op::Contract | Op::Grouped | Op::Attention(_) => false,
-        Op::Measure(_) | Op::Require(_) | Op::If(_) | Op::Loop(_) | Op::Result(_) => false,
+        Op::Measure(_) | Op::Require(_) | Op::If(_) | Op::Loop(_) | Op::Collective(..) | Op::Result(_) => false,
     }
 }
 

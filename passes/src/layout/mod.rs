@@ -1,7 +1,7 @@
 //! Layout: decides how values lie in memory, and adds a copy where a kernel would otherwise crawl.
 //!
 //! Kernels read any layout correctly. The one thing that later stages rely on is that whatever enters or leaves a
-//! graph, a region included, is row-major.
+//! graph, a region or a collective included, is row-major.
 
 mod order;
 
@@ -35,7 +35,7 @@ fn arrange(old: &Graph, settings: &Settings) -> Graph {
         let mut operands: Vec<Value> = node.operands.iter().map(|operand| new[operand.index()]).collect();
         let mut layout = Layout { graph, orders: &mut orders };
         match &node.op {
-            Op::If(_) | Op::Loop(_) => {
+            Op::If(_) | Op::Loop(_) | Op::Collective(..) => {
                 operands.iter_mut().for_each(|operand| *operand = layout.row_major(*operand));
                 Some(graph.add(node.op.clone(), &operands, node.ty.clone()))
             }

@@ -69,7 +69,7 @@ impl Orders {
             Op::Reduce { .. } | Op::Window { .. } | Op::Scan { .. } => Some(first()),
             Op::Input(_) | Op::Constant(_) | Op::Iota | Op::DimValue(_) | Op::Sort { .. } => None,
             Op::Contract | Op::Grouped => None,
-            Op::Measure(_) | Op::Require(_) | Op::If(_) | Op::Loop(_) | Op::Result(_) => None,
+            Op::Measure(_) | Op::Require(_) | Op::If(_) | Op::Loop(_) | Op::Collective(..) | Op::Result(_) => None,
         }
     }
 }

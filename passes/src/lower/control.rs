@@ -86,9 +86,7 @@ impl Region<'_, '_, '_> {
             self.copy(initial, buffer, ty);
             return buffer;
         }
-        let result = self.users[repeat.index()].iter().find(|&&user| graph[user].op == Op::Result(position as u32));
-        let destination = result.and_then(|result| self.destinations.get(result).copied());
-        let buffer = destination.unwrap_or_else(|| self.plan.temporary(ty.dtype));
+        let buffer = self.result_buffer(repeat, position, ty.dtype);
         self.steps.push(Step::Allocate { buffer, bytes: self.plan.dim(&ty.bytes()) });
         self.fill(&Storage::row_major(buffer, &ty.shape), operand, operand);
         buffer

@@ -116,7 +116,7 @@ impl Region<'_, '_, '_> {
                 graph
                     .nodes()
                     .skip(sort.index())
-                    .any(|(_, node)| node.op.has_effect() && !matches!(node.op, Op::Require(_)))
+                    .any(|(_, node)| node.op.has_effect() && !matches!(node.op, Op::Require(_) | Op::Collective(..)))
             };
             dim.symbols().any(|symbol| matches!(symbol.kind, onrush_ir::SymbolKind::Variable(_))) && later()
         };

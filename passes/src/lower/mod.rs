@@ -4,6 +4,7 @@
 //! |---|---|
 //! | `region` | walks one graph, and gives each stored value a place |
 //! | `control` | branches and loops |
+//! | `collective` | what ranks exchange |
 //! | `body` | builds one kernel's expressions, with all that is fused into it |
 //! | `loops`, `product`, `grouped`, `winograd`, `attention` | the kernel for each kind of op |
 //! | `on_demand` | reads tables by row and experts by expert, when weights are streamed |
@@ -14,6 +15,7 @@
 
 mod attention;
 mod body;
+mod collective;
 mod compress;
 mod control;
 mod grouped;

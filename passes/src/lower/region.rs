@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use onrush_ir::artifact::{BufferId, Step};
 use onrush_ir::dim::{linearize, row_major_strides};
-use onrush_ir::{Dim, Graph, Op, SymbolKind, Type, Value};
+use onrush_ir::{DType, Dim, Graph, Op, SymbolKind, Type, Value};
 
 use super::plan::PlanBuilder;
 use crate::fusion::{self, Fusion};
@@ -52,7 +52,7 @@ pub(super) struct Region<'r, 'a, 'b> {
     pub steps: Vec<Step>,
     inputs: Vec<Option<Storage>>,
     storage: Vec<Option<Storage>>,
-    /// The buffers of the results of each branch and loop.
+    /// The buffers of the results of each branch, loop and collective.
     pub results: HashMap<Value, Vec<BufferId>>,
     /// The buffers that outputs should be computed in.
     pub destinations: HashMap<Value, BufferId>,
@@ -124,6 +124,7 @@ impl<'r, 'a, 'b> Region<'r, 'a, 'b> {
                 }
                 Op::If(branch) => self.branch(value, branch),
                 Op::Loop(repeat) => self.repeat(value, repeat),
+                Op::Collective(group, collective) => self.collective(value, *group, collective),
                 _ => self.compute(value),
             }
         }
@@ -241,15 +242,28 @@ impl<'r, 'a, 'b> Region<'r, 'a, 'b> {
         if matches!(self.graph[data].op, Op::Input(_)) && self.storage[data.index()].as_ref().is_some_and(is_state) {
             return self.allocate(value);
         }
-        let is_spare =
-            self.fusion.dies_at(data, fusion::Step { value, part: 0 }) && !self.graph.outputs.contains(&data);
-        if let Some(storage) = self.storage[data.index()].clone().filter(|storage| storage.is_owned && is_spare) {
+        if let Some(storage) = self.spare(data, value) {
             self.storage[value.index()] = Some(storage.clone());
             return storage;
         }
         let storage = self.allocate(value);
         self.fill(&storage, data, value);
         storage
+    }
+
+    /// The storage of the first operand of `user`, if nothing needs it afterwards.
+    pub fn spare(&self, operand: Value, user: Value) -> Option<Storage> {
+        let is_dead = self.fusion.dies_at(operand, fusion::Step { value: user, part: 0 });
+        let is_spare = is_dead && !self.graph.outputs.contains(&operand);
+        self.storage[operand.index()].clone().filter(|storage| storage.is_owned && is_spare)
+    }
+
+    /// A buffer for a result of an effect: the one that it should end in, if it is an output.
+    pub fn result_buffer(&mut self, effect: Value, position: usize, dtype: DType) -> BufferId {
+        let result =
+            self.users[effect.index()].iter().find(|&&user| self.graph[user].op == Op::Result(position as u32));
+        let destination = result.and_then(|result| self.destinations.get(result).copied());
+        destination.unwrap_or_else(|| self.plan.temporary(dtype))
     }
 
     /// Allocates a buffer and copies a whole other one into it.

@@ -8,13 +8,14 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
-use onrush_ir::artifact::{BufferId, DimId, DimValues, Place, Plan, Port, SlotId, Step, VariableId};
+use onrush_ir::artifact::{BufferId, Collective, DimId, DimValues, Place, Plan, Port, SlotId, Step, VariableId};
 
 use crate::estimate::TYPICAL_SIZE;
 
 /// Reassigns the slots of a plan in which each buffer has its own.
 pub fn share_slots(plan: &mut Plan, inputs: &[Port]) {
-    let mut lives = Lives { lives: vec![None; plan.buffers.len()], clock: 0, loops: vec![] };
+    let mut lives =
+        Lives { collectives: &plan.collectives, lives: vec![None; plan.buffers.len()], clock: 0, loops: vec![] };
     lives.walk(&plan.steps);
 
     let mut dims = DimValues::default();
@@ -63,14 +64,15 @@ struct Life {
 }
 
 /// Numbers the steps in the order of the text, and finds the span of each buffer.
-struct Lives {
+struct Lives<'a> {
+    collectives: &'a [Collective],
     lives: Vec<Option<Life>>,
     clock: usize,
     /// For each loop around the step in hand, when it began and the buffers from before it that it uses.
     loops: Vec<(usize, Vec<BufferId>)>,
 }
 
-impl Lives {
+impl Lives<'_> {
     fn walk(&mut self, steps: &[Step]) {
         for step in steps {
             self.clock += 1;
@@ -85,6 +87,9 @@ impl Lives {
                 Step::Load { when, .. } => when.iter().for_each(|demand| self.touch(demand.counts)),
                 Step::Spill(slab) | Step::Fetch(slab) => self.touch(slab.buffer),
                 Step::Rows(rows) => [rows.indices, rows.to].into_iter().for_each(|buffer| self.touch(buffer)),
+                Step::Start(id) | Step::Finish(id) => {
+                    self.collectives[id.index()].exchange.buffers().for_each(|buffer| self.touch(buffer))
+                }
                 Step::Assign(_) | Step::Require(_) | Step::Wait { .. } => {}
                 Step::Branch { then, otherwise, .. } => [then, otherwise].into_iter().for_each(|arm| self.walk(arm)),
                 Step::Loop { body, .. } => {

@@ -157,7 +157,7 @@ fn reads(step: &mut Step) -> Vec<&mut BufferId> {
         Step::Rows(rows) => vec![&mut rows.indices],
         Step::Spill(slab) => vec![&mut slab.buffer],
         Step::Allocate { .. } | Step::Assign(_) | Step::Require(_) | Step::Load { .. } | Step::Wait { .. } => vec![],
-        Step::Fetch(_) | Step::Branch { .. } | Step::Loop { .. } => vec![],
+        Step::Fetch(_) | Step::Start(_) | Step::Finish(_) | Step::Branch { .. } | Step::Loop { .. } => vec![],
     }
 }
 

@@ -43,7 +43,8 @@ impl Plan {
             Step::Read { variable, .. } => set(variable),
             Step::Spill(slab) | Step::Fetch(slab) => slab.dims().iter().for_each(&mut mark),
             Step::Rows(rows) => mark(&rows.count),
-            Step::Require(_) | Step::Load { .. } | Step::Wait { .. } => {}
+            Step::Start(id) => self.collectives[id.index()].exchange.dims().for_each(|dim| mark(&dim)),
+            Step::Require(_) | Step::Load { .. } | Step::Wait { .. } | Step::Finish(_) => {}
         });
 
         for (index, &expr) in self.dims.iter().enumerate().rev() {

@@ -4,6 +4,7 @@
 
 mod atomic_file;
 mod budget;
+mod collective;
 mod condition;
 mod decode;
 mod dtype;
@@ -21,6 +22,7 @@ mod write;
 
 pub use atomic_file::AtomicFile;
 pub use budget::*;
+pub use collective::{Collective, Exchange, Group, Message};
 pub use condition::{Condition, Fragment, Requirement};
 pub use dtype::DType;
 pub use evaluate::DimValues;

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Condition, DType, Requirement};
+use crate::{Collective, Condition, DType, Requirement};
 
 macro_rules! ids {
     ($($(#[$doc:meta])* $name:ident,)*) => {$(
@@ -25,6 +25,8 @@ ids! {
     DimId,
     /// An entry of [`Plan::buffers`].
     BufferId,
+    /// An entry of [`Plan::collectives`].
+    CollectiveId,
     /// One of the [`Plan::slots`] growable regions of memory that a session keeps between runs.
     SlotId,
     /// One of the [`Plan::variables`] integers that steps set.
@@ -55,6 +57,8 @@ pub struct Plan {
     #[serde(default)]
     pub staging_slots: u32,
     pub buffers: Vec<Buffer>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub collectives: Vec<Collective>,
     pub steps: Vec<Step>,
     /// The shape of each output, evaluated after the last step.
     pub output_shapes: Vec<Vec<DimId>>,
@@ -144,6 +148,10 @@ pub enum Step {
     Spill(Slab),
     /// Fills a buffer from part of such a state.
     Fetch(Slab),
+    /// Starts a collective. Until it is finished, no step writes its source or touches its destination.
+    Start(CollectiveId),
+    /// Waits until this rank's part in a collective is done. Every start has its finish.
+    Finish(CollectiveId),
     /// Evaluates all the values, then sets all the variables.
     Assign(Vec<(VariableId, DimId)>),
     /// Fails the run, as a refused input, unless the requirement holds.

@@ -6,14 +6,14 @@
 //! b1 = relu(in0; in0[0]) tiles 1  // act_3
 //! ```
 //!
-//! Inputs are `in0`, weights `w0`, other buffers `b0`, variables `v0`, and dims that are not atoms `d0`. A plan that
-//! fails verification prints too, since that is when one most wants to read it.
+//! Inputs are `in0`, weights `w0`, other buffers `b0`, collectives `c0`, variables `v0`, and dims that are not atoms
+//! `d0`. A plan that fails verification prints too, since that is when one most wants to read it.
 
 use std::fmt::{self, Display, Formatter};
 
 use crate::{
-    BufferId, Condition, Demand, DimExpr, DimId, Dispatch, Fragment, KernelInfo, Manifest, Place, Plan, Rows, Slab,
-    Step,
+    BufferId, Collective, CollectiveId, Condition, Demand, DimExpr, DimId, Dispatch, Exchange, Fragment, KernelInfo,
+    Manifest, Place, Plan, Rows, Slab, Step,
 };
 
 impl Display for Place {
@@ -122,6 +122,8 @@ impl Printer<'_> {
                 let (to, indices, count) = (self.buffer(to), self.buffer(indices), self.dim(count));
                 writeln!(f, "{to} = rows {indices}[..{count}] of w{}, {row_bytes} bytes each", table.0)
             }
+            Step::Start(id) => self.start(f, *id),
+            Step::Finish(id) => writeln!(f, "finish c{}", id.0),
             Step::Assign(pairs) => {
                 let variables = list(pairs, |(variable, _)| format!("v{}", variable.0));
                 writeln!(f, "{variables} = {}", list(pairs, |&(_, dim)| self.dim(dim)))
@@ -146,6 +148,22 @@ impl Printer<'_> {
                 self.steps(f, body, indent + 2)
             }
         }
+    }
+
+    fn start(&self, f: &mut Formatter<'_>, id: CollectiveId) -> fmt::Result {
+        write!(f, "start c{}", id.0)?;
+        let Some(Collective { group, exchange, node }) = self.plan.collectives.get(id.index()) else {
+            return writeln!(f);
+        };
+        let destination = exchange.destination().map(|buffer| format!("{} = ", self.buffer(buffer)));
+        write!(f, ": {}{}", destination.unwrap_or_default(), exchange.name())?;
+        write!(f, "({})", list(exchange.source(), |buffer| self.buffer(buffer)))?;
+        if let Exchange::Messages { send, receive } = exchange {
+            send.iter().try_for_each(|message| write!(f, " to {}", message.peer))?;
+            receive.iter().try_for_each(|message| write!(f, " from {}", message.peer))?;
+        }
+        write!(f, " among {group}, {} bytes", list(exchange.dims(), |dim| self.dim(dim)))?;
+        if node.is_empty() { writeln!(f) } else { writeln!(f, "  // {}", node.escape_debug()) }
     }
 
     fn slab(&self, slab: &Slab) -> String {

@@ -8,8 +8,8 @@ mod spill;
 
 pub(crate) use host::Address;
 use onrush_artifact::{
-    BufferId, Condition, Demand, DimId, DimValues, Dispatch, Entry, Place, Plan, Requirement, Rows, Slab, SlotId,
-    State, Step, VariableId, WeightId,
+    BufferId, CollectiveId, Condition, Demand, DimId, DimValues, Dispatch, Entry, Place, Plan, Requirement, Rows, Slab,
+    SlotId, State, Step, VariableId, WeightId,
 };
 
 use crate::inputs::{Inputs, Source};
@@ -98,6 +98,14 @@ pub(crate) trait Executor<'a> {
         unreachable!("a verified plan spills only from the host")
     }
 
+    fn start(&mut self, _run: &mut Run<'a>, _collective: CollectiveId) -> Result<(), Error> {
+        Err(Error::Unsupported("this device cannot exchange data with other ranks".into()))
+    }
+
+    fn finish(&mut self, _run: &mut Run<'a>, _collective: CollectiveId) -> Result<(), Error> {
+        unreachable!("a verified plan finishes only what it has started")
+    }
+
     fn require(&mut self, run: &mut Run<'a>, requirement: &'a Requirement<DimId>) -> Result<(), Error> {
         run.check(requirement)
     }
@@ -156,6 +164,8 @@ impl<'a> Run<'a> {
                 let count = self.size(rows.count)?;
                 executor.rows(self, rows, count)
             }
+            Step::Start(collective) => executor.start(self, *collective),
+            Step::Finish(collective) => executor.finish(self, *collective),
             Step::Assign(pairs) => {
                 let Self { plan, dims, assigned, .. } = self;
                 assigned.clear();

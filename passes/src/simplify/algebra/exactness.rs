@@ -71,7 +71,7 @@ fn is_step(graph: &Graph, node: &Node) -> bool {
         Op::Map(ScalarOp::Binary(Binary::Equal)) => node.operands[0] != node.operands[1],
         Op::Map(ScalarOp::Binary(Binary::Less | Binary::LessOrEqual)) => !node.operands.iter().any(is_zero),
         // Nothing is known of what a region does with a value.
-        Op::If(_) | Op::Loop(_) => true,
+        Op::If(_) | Op::Loop(_) | Op::Collective(..) => true,
         _ => false,
     }
 }

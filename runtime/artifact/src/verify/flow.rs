@@ -1,20 +1,22 @@
 //! The checks that follow the order of steps, on a plan whose ids are in range.
 //!
-//! This is a forward analysis of what is certain on every path. Each slot, output, variable and dim is a cell with one
-//! [`Fact`]. Changes are logged, so a branch or a loop costs what its steps touch and not the size of the state.
+//! This is a forward analysis of what is certain on every path. Each slot, output, variable, dim and collective is a
+//! cell with one [`Fact`]. Changes are logged, so a branch or a loop costs what its steps touch and not the size of the
+//! state.
 //!
 //! Writes may be partial, so "written" means written at all. For the same reason a buffer that is allocated before a
 //! loop and filled inside it counts as written afterwards: with no iterations it has no elements.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Result, ensure};
-use crate::{BufferId, Condition, DimExpr, DimId, Fragment, Place, Plan, Step, VariableId};
+use crate::{BufferId, CollectiveId, Condition, DimExpr, DimId, Fragment, Place, Plan, Step, VariableId};
 
 pub(super) fn check(plan: &Plan) -> Result {
     let cells = plan.dims.len() + plan.variables as usize + plan.slots as usize + plan.output_shapes.len();
-    let cells = cells + plan.staging_slots as usize;
-    let mut flow = Flow { plan, facts: vec![Fact::Unknown; cells], log: Vec::new(), checking: true };
+    let cells = cells + plan.staging_slots as usize + plan.collectives.len();
+    let mut flow =
+        Flow { plan, facts: vec![Fact::Unknown; cells], in_flight: BTreeSet::new(), log: Vec::new(), checking: true };
     plan.guards.iter().try_for_each(|guard| flow.condition(guard)).map_err(|error| error.within("guard"))?;
     flow.steps(&plan.steps)?;
     flow.finish().map_err(|error| error.within("at the end"))
@@ -28,7 +30,9 @@ enum Fact {
     Allocated(BufferId),
     Written(BufferId),
     Loading(BufferId),
-    /// A load is under way on some paths.
+    /// A collective is in flight.
+    Started,
+    /// A load or a collective is under way on some paths.
     Unsettled,
 }
 
@@ -46,14 +50,16 @@ impl Fact {
     }
 
     fn is_busy(self) -> bool {
-        matches!(self, Self::Loading(_) | Self::Unsettled)
+        matches!(self, Self::Loading(_) | Self::Started | Self::Unsettled)
     }
 }
 
 struct Flow<'a> {
     plan: &'a Plan,
-    /// For dims, then variables, then slots, then outputs, then staging slots.
+    /// For dims, then variables, then slots, then outputs, then staging slots, then collectives.
     facts: Vec<Fact>,
+    /// The collectives whose facts are busy.
+    in_flight: BTreeSet<usize>,
     /// Each changed cell, and what it held before.
     log: Vec<(usize, Fact)>,
     /// Off while a loop's body is walked only to learn its effect.
@@ -72,6 +78,7 @@ impl Flow<'_> {
         match step {
             Step::Allocate { buffer, bytes } => {
                 self.evaluate(*bytes)?;
+                self.check_landed(*buffer, true)?;
                 if let Some(cell) = self.buffer_cell(*buffer) {
                     let is_empty = self.plan.dims[bytes.index()] == DimExpr::Constant(0);
                     self.set(cell, if is_empty { Fact::Written(*buffer) } else { Fact::Allocated(*buffer) });
@@ -93,6 +100,7 @@ impl Flow<'_> {
             }
             Step::Load { buffer, when, .. } => {
                 when.map_or(Ok(()), |demand| self.read(demand.counts))?;
+                self.check_landed(*buffer, true)?;
                 let cell = self.buffer_cell(*buffer).expect("it lies in a staging slot");
                 let is_busy = self.checking && self.facts[cell].is_busy();
                 ensure!(!is_busy, "b{} is loaded into a slot that another load may be filling", buffer.0);
@@ -112,6 +120,20 @@ impl Flow<'_> {
                 self.evaluate(rows.count)?;
                 self.read(rows.indices)?;
                 self.write(rows.to)?;
+            }
+            Step::Start(id) => {
+                let (exchange, cell) = (&self.plan.collectives[id.index()].exchange, self.collective_cell(*id));
+                ensure!(!self.checking || !self.facts[cell].is_busy(), "c{} is started again before its finish", id.0);
+                exchange.dims().try_for_each(|dim| self.evaluate(dim))?;
+                exchange.source().map_or(Ok(()), |buffer| self.read(buffer))?;
+                exchange.destination().map_or(Ok(()), |buffer| self.write(buffer))?;
+                self.set(cell, Fact::Started);
+            }
+            Step::Finish(id) => {
+                let cell = self.collective_cell(*id);
+                let is_started = !self.checking || self.facts[cell] == Fact::Started;
+                ensure!(is_started, "c{} is not in flight on every path to here", id.0);
+                self.set(cell, Fact::Unknown);
             }
             Step::Assign(pairs) => {
                 pairs.iter().try_for_each(|&(_, dim)| self.evaluate(dim))?;
@@ -174,15 +196,16 @@ impl Flow<'_> {
         let mark = self.log.len();
         self.steps(steps)?;
         let mut effect = BTreeMap::new();
-        for (cell, before) in self.log.drain(mark..).rev() {
-            effect.entry(cell).or_insert(self.facts[cell]);
-            self.facts[cell] = before;
+        for (cell, before) in self.log.split_off(mark).into_iter().rev() {
+            let after = self.replace(cell, before);
+            effect.entry(cell).or_insert(after);
         }
         Ok(effect)
     }
 
     fn finish(&mut self) -> Result {
         let plan = self.plan;
+        ensure!(self.in_flight.is_empty(), "a collective has no finish");
         ensure!(!self.facts.iter().any(|fact| fact.is_busy()), "a load has no wait");
         for (id, buffer) in (0..).map(BufferId).zip(&plan.buffers) {
             if let Place::Output(_) = buffer.place {
@@ -193,6 +216,7 @@ impl Flow<'_> {
     }
 
     fn read(&self, buffer: BufferId) -> Result {
+        self.check_landed(buffer, false)?;
         let Some(cell) = self.buffer_cell(buffer) else { return Ok(()) };
         self.check_owner(buffer, cell)?;
         ensure!(
@@ -204,9 +228,22 @@ impl Flow<'_> {
     }
 
     fn write(&mut self, buffer: BufferId) -> Result {
+        self.check_landed(buffer, true)?;
         let Some(cell) = self.buffer_cell(buffer) else { return Ok(()) };
         self.check_owner(buffer, cell)?;
         self.set(cell, Fact::Written(buffer));
+        Ok(())
+    }
+
+    /// Fails if a collective in flight writes where a buffer lies, or reads there and the step in hand `changes` it.
+    fn check_landed(&self, buffer: BufferId, changes: bool) -> Result {
+        let place = |buffer: BufferId| self.plan.buffers[buffer.index()].place;
+        for &index in self.in_flight.iter().filter(|_| self.checking) {
+            let exchange = &self.plan.collectives[index].exchange;
+            let mut held = exchange.destination().into_iter().chain(exchange.source().filter(|_| changes));
+            let is_held = held.any(|other| place(other) == place(buffer));
+            ensure!(!is_held, "b{} is used while c{index} may be in flight in {}", buffer.0, place(buffer));
+        }
         Ok(())
     }
 
@@ -251,7 +288,21 @@ impl Flow<'_> {
     }
 
     fn set(&mut self, cell: usize, fact: Fact) {
-        self.log.push((cell, std::mem::replace(&mut self.facts[cell], fact)));
+        let before = self.replace(cell, fact);
+        self.log.push((cell, before));
+    }
+
+    fn replace(&mut self, cell: usize, fact: Fact) -> Fact {
+        match cell.checked_sub(self.collective_cell(CollectiveId(0))) {
+            Some(collective) if fact.is_busy() => _ = self.in_flight.insert(collective),
+            Some(collective) => _ = self.in_flight.remove(&collective),
+            None => {}
+        }
+        std::mem::replace(&mut self.facts[cell], fact)
+    }
+
+    fn collective_cell(&self, collective: CollectiveId) -> usize {
+        self.facts.len() - self.plan.collectives.len() + collective.index()
     }
 
     fn variable_cell(&self, variable: VariableId) -> usize {
@@ -261,11 +312,12 @@ impl Flow<'_> {
     /// None for the places that always have contents.
     fn buffer_cell(&self, buffer: BufferId) -> Option<usize> {
         let first_slot = self.plan.dims.len() + self.plan.variables as usize;
+        let first_output = first_slot + self.plan.slots as usize;
         match self.plan.buffers[buffer.index()].place {
             Place::Input(_) | Place::Weight(_) | Place::State(_) => None,
             Place::Slot(slot) => Some(first_slot + slot.index()),
-            Place::Output(output) => Some(first_slot + self.plan.slots as usize + output as usize),
-            Place::Staging(slot) => Some(self.facts.len() - self.plan.staging_slots as usize + slot.index()),
+            Place::Output(output) => Some(first_output + output as usize),
+            Place::Staging(slot) => Some(first_output + self.plan.output_shapes.len() + slot.index()),
         }
     }
 }

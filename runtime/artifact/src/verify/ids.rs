@@ -2,8 +2,8 @@
 
 use super::{MAX_NESTING, Result, ensure, states};
 use crate::{
-    BufferId, Condition, DType, DimExpr, DimId, Entry, Fragment, MAIN_ENTRY, Manifest, Place, Plan, Slab, Step,
-    VariableId, WeightId,
+    BufferId, Collective, Condition, DType, DimExpr, DimId, Entry, Exchange, Fragment, MAIN_ENTRY, Manifest, Place,
+    Plan, Slab, Step, VariableId, WeightId,
 };
 
 /// A session sizes tables by the counts of slots and variables, so they are bounded.
@@ -16,6 +16,9 @@ pub(super) fn check(manifest: &Manifest, entry: &Entry, plan: &Plan) -> Result {
     let checker = Checker { manifest, entry, plan };
     checker.dims()?;
     checker.buffers()?;
+    for (index, collective) in plan.collectives.iter().enumerate() {
+        checker.collective(collective).map_err(|error| error.within(format_args!("c{index}")))?;
+    }
     plan.guards.iter().try_for_each(|guard| checker.condition(guard, 0))?;
     checker.steps(&plan.steps, 0)?;
 
@@ -70,6 +73,30 @@ impl Checker<'_> {
         Ok(())
     }
 
+    fn collective(&self, Collective { group, exchange, .. }: &Collective) -> Result {
+        ensure!(group.stride > 0 && group.size > 0, "its group has no members");
+        exchange.dims().try_for_each(|dim| self.dim(dim))?;
+        exchange.source().map_or(Ok(()), |buffer| self.buffer(buffer))?;
+        exchange.destination().map_or(Ok(()), |buffer| self.writable(buffer))?;
+        match exchange {
+            Exchange::AllReduce { buffer, .. } => {
+                let dtype = self.plan.buffers[buffer.index()].dtype;
+                ensure!(Exchange::SUMMED.contains(&dtype), "ranks cannot add {dtype}");
+                return Ok(());
+            }
+            Exchange::AllGather { bytes, .. } => {
+                ensure!(bytes.len() == group.size as usize, "it does not give one size per member");
+            }
+            Exchange::Messages { send, receive } => {
+                let last = send.iter().chain(receive).map(|message| message.peer).max();
+                ensure!(last.is_some_and(|peer| peer < group.size), "it has no peer in its group");
+            }
+        }
+        let place = |buffer: BufferId| self.plan.buffers[buffer.index()].place;
+        ensure!(exchange.source().map(place) != exchange.destination().map(place), "it receives over what it sends");
+        Ok(())
+    }
+
     fn steps(&self, steps: &[Step], depth: usize) -> Result {
         ensure!(depth <= MAX_NESTING, "steps nest more than {MAX_NESTING} deep");
         for (index, step) in steps.iter().enumerate() {
@@ -108,6 +135,10 @@ impl Checker<'_> {
                 let size = self.manifest.weights[rows.table.index()].size;
                 ensure!(size > 0 && size.is_multiple_of(rows.row_bytes), "w{} is not made of such rows", rows.table.0);
                 ensure!(rows.indices != rows.to, "rows are written over their indices");
+                Ok(())
+            }
+            Step::Start(id) | Step::Finish(id) => {
+                ensure!(id.index() < self.plan.collectives.len(), "there is no collective c{}", id.0);
                 Ok(())
             }
             Step::Assign(pairs) => {

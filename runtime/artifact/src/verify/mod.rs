@@ -43,8 +43,9 @@ impl Manifest {
     ///
     /// On every path through a verified plan: ids are in range; a variable is set before a dim reads it; a buffer is
     /// allocated before it is written, written before it is read, and not used once another has taken its slot; no
-    /// input or weight is written; a streamed weight is waited for before it is read or its slot is used again; and each
-    /// output ends up written. Under a budget, no input that the ports allow takes an entry past it.
+    /// input or weight is written; a streamed weight is waited for before it is read or its slot is used again; each
+    /// collective is finished, and has its buffers to itself until then; and each output ends up written.
+    /// Under a budget, no input that the ports allow takes an entry past it.
     pub fn verify(&self) -> Result {
         self.verify_weights()?;
         for entry in &self.entries {
