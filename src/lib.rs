@@ -30,7 +30,7 @@ pub use onrush_generate as generate;
 pub use onrush_ir::Target;
 pub use onrush_runtime as runtime;
 pub use options::{Options, Pass, Progress, Prune, Stage, Weights};
-pub use report::{Loss, Offload, Report};
+pub use report::{Loss, Offload, Part, Report};
 use source::Source;
 
 /// Compiles an ONNX model to an artifact. An earlier file at `output` stays untouched unless this succeeds.

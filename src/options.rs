@@ -6,6 +6,7 @@ use std::ops::RangeInclusive;
 use std::str::FromStr;
 use std::sync::Arc;
 
+use indexmap::IndexSet;
 use onrush_artifact::Memory;
 use onrush_ir::{DType, Gpu};
 use onrush_passes::{Pruning, Rounding};
@@ -21,6 +22,8 @@ pub type Progress = Arc<dyn Fn(&str, u64, u64) + Send + Sync>;
 #[non_exhaustive]
 pub struct Options {
     pub target: Target,
+    /// More targets, whose code lies beside the first's over the same weights. The runtime picks the best for its host.
+    pub other_targets: Vec<Target>,
     /// The sizes that named dynamic dims may have. The others may have any.
     pub dims: Vec<(String, RangeInclusive<i64>)>,
     /// Pairs of an input and the output that a step carries into it, besides the caches that the compiler finds.
@@ -47,6 +50,7 @@ impl Default for Options {
     fn default() -> Self {
         Self {
             target: Target::host(),
+            other_targets: Vec::new(),
             dims: Vec::new(),
             states: Vec::new(),
             disabled: Vec::new(),
@@ -70,11 +74,32 @@ impl Options {
         options.device_memory_budget = self.device_memory_budget.or(self.load.device_memory_budget);
         if let Some(Device::Cuda(index)) = self.load.device.or(options.device_memory_budget.map(|_| Device::Cuda(0)))
             && self.target == Target::host()
+            && self.other_targets.is_empty()
         {
             options.target =
                 runtime::cuda_target(index)?.parse().map_err(|error| Error::Options(format!("{error}")))?;
         }
         Ok(options)
+    }
+
+    fn targets(&self) -> impl Iterator<Item = &Target> {
+        [&self.target].into_iter().chain(&self.other_targets)
+    }
+
+    /// The options for each distinct target alone, without those that are meant for the other kind of processor.
+    pub(crate) fn by_target(&self) -> Vec<Self> {
+        let alone = |target: &Target| {
+            let is_gpu = target.gpu().is_some();
+            Self {
+                target: target.clone(),
+                other_targets: Vec::new(),
+                tf32: self.tf32 && is_gpu,
+                memory_budget: self.memory_budget.filter(|_| !is_gpu),
+                device_memory_budget: self.device_memory_budget.filter(|_| is_gpu),
+                ..self.clone()
+            }
+        };
+        self.targets().collect::<IndexSet<_>>().into_iter().map(alone).collect()
     }
 
     pub(crate) fn runs(&self, pass: Pass) -> bool {
@@ -83,17 +108,18 @@ impl Options {
 
     /// Refuses options that contradict each other.
     pub(crate) fn check(&self) -> Result<(), Error> {
-        if self.tf32 && self.target.gpu().is_none() {
+        let has_gpu = self.targets().any(|target| target.gpu().is_some());
+        if self.tf32 && !has_gpu {
             let name = self.target.name();
             return Err(Error::Options(format!(
                 "{name} has no TF32; leave that out, or give a target such as cuda:sm_80"
             )));
         }
-        if self.memory_budget.is_some() && self.target.gpu().is_some() {
+        if self.memory_budget.is_some() && self.targets().all(|target| target.gpu().is_some()) {
             let advice = "the driver of a GPU takes memory of its own, so give --device-memory-budget instead";
             return Err(Error::Options(format!("--memory-budget is for models that run on the CPU; {advice}")));
         }
-        if self.device_memory_budget.is_some() && self.target.gpu().is_none() {
+        if self.device_memory_budget.is_some() && !has_gpu {
             let advice = "give a target such as cuda:sm_80, or --memory-budget instead";
             return Err(Error::Options(format!("--device-memory-budget is for models that run on a GPU; {advice}")));
         }
@@ -119,6 +145,7 @@ impl Options {
     pub(crate) fn hash(&self, hasher: &mut impl Hasher) {
         let Self {
             target,
+            other_targets,
             dims,
             states,
             disabled,
@@ -131,6 +158,7 @@ impl Options {
             progress: _,
             load: _,
         } = self;
+        other_targets.hash(hasher);
         (target, dims, states, disabled, weights, prune, strict, tf32, memory_budget, device_memory_budget)
             .hash(hasher);
     }

@@ -2,12 +2,12 @@
 
 use std::path::Path;
 
-use onrush_backends as backends;
+use onrush_backends::{self as backends, Cache};
 use onrush_ir::{Graph, Model};
 use onrush_passes::{self as passes, Lowered, Program, Rounding, Settings};
 
 use crate::companions::Companion;
-use crate::draft::Draft;
+use crate::draft::{self, Draft};
 use crate::report::Losses;
 pub use crate::report::host_steps;
 use crate::{Error, Options, Pass, Report, budget};
@@ -24,8 +24,14 @@ pub(crate) fn compile_with(
     output: &Path,
     options: &Options,
 ) -> Result<Report, Error> {
-    let (program, losses) = optimize(model, options)?;
-    Ok(plan(program, files, options)?.write(files, output, options)?.with_losses(&losses))
+    options.check()?;
+    let (cache, mut drafts, mut losses) = (Cache::default(), vec![], vec![]);
+    for options in &options.by_target() {
+        let (program, lost) = optimize(model.clone(), options)?;
+        losses.push(lost);
+        drafts.push(plan(program, files, options, &cache)?);
+    }
+    Ok(draft::write(drafts, "", files, output, options, &cache)?.with_losses(&losses[0]))
 }
 
 /// The passes from graph to graph, and what changing the weights has cost.
@@ -78,13 +84,13 @@ pub fn optimize(mut model: Model, options: &Options) -> Result<(Program, Losses)
 }
 
 /// From graphs to the plans that an artifact holds, within the budget if there is one.
-pub(crate) fn plan(program: Program, files: &[Companion], options: &Options) -> Result<Draft, Error> {
+pub(crate) fn plan(program: Program, files: &[Companion], options: &Options, cache: &Cache) -> Result<Draft, Error> {
     let files = if program.decoder.is_some() { files } else { &[] };
     if let Some(limit) = options.budget() {
-        return budget::fit(program, files, limit, options);
+        return budget::fit(program, files, limit, options, cache);
     }
     let lowered = lower(&program, options);
-    Ok(Draft::new(program, lowered, files))
+    Ok(Draft::new(program, lowered, options))
 }
 
 /// From graphs to kernels, and the plans that call them.
@@ -109,7 +115,7 @@ pub fn write(
     output: &Path,
     options: &Options,
 ) -> Result<Report, Error> {
-    Draft::new(program, lowered, files).write(files, output, options)
+    draft::write(vec![Draft::new(program, lowered, options)], "", files, output, options, &Cache::default())
 }
 
 /// What the passes from layout on may know and do.

@@ -1,9 +1,13 @@
 //! What a compilation made.
 
+use std::collections::HashSet;
 use std::fmt;
 
-use onrush_artifact::{Budget, Demand, Footprint, Manifest, Plan, Rows, Step};
+use indexmap::IndexSet;
+use onrush_artifact::{Budget, Demand, Footprint, Manifest, Plan, Rows, Step, Written};
 use onrush_passes as passes;
+
+use crate::draft::Draft;
 
 /// Figures about a new artifact.
 #[derive(Clone, Debug, serde::Serialize)]
@@ -15,6 +19,8 @@ pub struct Report {
     pub weight_bytes: u64,
     /// How many distinct kernels were compiled.
     pub kernels: usize,
+    /// One for each target and rank.
+    pub parts: Vec<Part>,
     /// What pruning has done to the weights, if it was asked for.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pruning: Option<Loss>,
@@ -24,9 +30,20 @@ pub struct Report {
     /// What rounding has done to the weights, if any were rounded.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rounding: Option<Loss>,
-    /// What keeping to a memory budget has taken, if there is one.
+    /// What keeping to a memory budget has taken, if there is one: in the part that streams the most.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub offload: Option<Offload>,
+}
+
+/// The model, or one rank's share of it, for one target.
+#[derive(Clone, Debug, serde::Serialize)]
+#[non_exhaustive]
+pub struct Part {
+    pub target: String,
+    pub rank: u32,
+    /// The weights that it reads. Other parts may read the same.
+    pub weight_bytes: u64,
+    pub kernels: usize,
 }
 
 #[derive(Clone, Debug, serde::Serialize)]
@@ -70,15 +87,26 @@ pub struct Losses {
 }
 
 impl Report {
-    pub(crate) fn new(manifest: &Manifest, bytes: u64) -> Self {
-        let kernels = manifest.targets.iter().map(|target| target.kernels.len()).sum();
-        let offload = manifest.budget.as_ref().map(|budget| Offload::new(manifest, budget));
+    pub(crate) fn new(drafts: &[Draft], Written { bytes, weight_bytes }: Written) -> Self {
+        let kernels = drafts.iter().flat_map(|draft| {
+            let target = &draft.manifest.target;
+            draft.kernels.iter().map(move |kernel| (&target.name, &target.features, kernel))
+        });
+        let parts = drafts.iter().map(|Draft { manifest, rank, kernels, .. }| Part {
+            target: manifest.target.name.clone(),
+            rank: *rank,
+            weight_bytes: manifest.weights_size(),
+            kernels: kernels.len(),
+        });
+        let manifests = || drafts.iter().map(|draft| &draft.manifest);
+        let offloads = manifests().filter_map(|manifest| Some(Offload::new(manifest, manifest.budget.as_ref()?)));
         Self {
             bytes,
-            offload,
-            weight_bytes: manifest.weights_size(),
-            kernels,
-            host_steps: host_steps(manifest),
+            weight_bytes,
+            kernels: kernels.collect::<HashSet<_>>().len(),
+            parts: parts.collect(),
+            offload: offloads.max_by_key(|offload| offload.streamed_bytes),
+            host_steps: manifests().flat_map(host_steps).collect::<IndexSet<_>>().into_iter().collect(),
             pruning: None,
             rounding: None,
         }
@@ -122,7 +150,7 @@ pub fn host_steps(manifest: &Manifest) -> Vec<String> {
         let (awaited, mut written) = (manifest.host_steps(plan), std::collections::HashMap::new());
         Step::visit(&plan.steps, &mut |step| match step {
             Step::Dispatch(dispatch) => {
-                let kernel = &manifest.targets[plan.target as usize].kernels[dispatch.kernel.index()];
+                let kernel = &manifest.target.kernels[dispatch.kernel.index()];
                 written.extend(dispatch.writes.iter().map(|&to| (to, dispatch.nodes.last().unwrap_or(&kernel.name))));
             }
             Step::Copy { from, to, .. } => written.extend(written.get(from).map(|&name| (*to, name))),

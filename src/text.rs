@@ -17,6 +17,10 @@ pub(crate) fn emit(
     folder: &Path,
     options: &Options,
 ) -> Result<(), Error> {
+    options.check()?;
+    let [options] = &options.by_target()[..] else {
+        return Err(Error::Options("a stage is emitted for one target at a time; give --target once".into()));
+    };
     let files = files(model, companions, stage, options)?;
     fs::create_dir_all(folder).map_err(Error::io(folder))?;
     files.into_iter().try_for_each(|(name, text)| {
@@ -38,7 +42,7 @@ fn files(
 ) -> Result<Vec<(String, String)>, Error> {
     let imported = (stage == Stage::Graph).then(|| format!("{model:#}"));
     let (program, _) = pipeline::optimize(model, options)?;
-    let draft = pipeline::plan(program, companions, options)?;
+    let draft = pipeline::plan(program, companions, options, &Default::default())?;
     if let Some(imported) = imported {
         let entries = draft
             .program

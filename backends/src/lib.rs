@@ -15,6 +15,8 @@ mod llvm;
 mod math;
 mod mlir;
 
+use std::cell::RefCell;
+use std::collections::HashMap;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use melior::ir::Module;
@@ -58,38 +60,60 @@ pub enum Form {
 
 /// Each kernel as text.
 pub fn print(kernels: &[Kernel], target: &Target, form: Form) -> Result<Vec<String>, Error> {
-    for_each_kernel(kernels, target, &|_| (), |session, machine, module| match form {
-        Form::Mlir => Ok(module.as_operation().to_string()),
-        Form::Llvm => Ok(machine.optimize(session, module)?.text()),
-        Form::Assembly => machine.assembly(&machine.optimize(session, module)?),
+    for_each_kernel(&kernels.iter().enumerate().collect::<Vec<_>>(), target, &|_| (), |session, machine, module| {
+        match form {
+            Form::Mlir => Ok(module.as_operation().to_string()),
+            Form::Llvm => Ok(machine.optimize(session, module)?.text()),
+            Form::Assembly => machine.assembly(&machine.optimize(session, module)?),
+        }
     })
 }
 
-/// The code section for all the kernels, which imports nothing. `progress` is told how many are done.
+/// The kernels that have been compiled so far. With it, the parts of an artifact compile what they share once.
+#[derive(Default)]
+pub struct Cache(RefCell<HashMap<Target, HashMap<Kernel, Compiled>>>);
+
+/// An object file or PTX, and the name that the kernel has in it.
+struct Compiled {
+    name: String,
+    bytes: Vec<u8>,
+}
+
+/// The code section for all the kernels, which imports nothing. `progress` is told how many are done, out of how many.
 pub fn compile(
     kernels: &[Kernel],
     target: &Target,
-    progress: &(dyn Fn(usize) + Sync),
+    cache: &Cache,
+    progress: &(dyn Fn(usize, usize) + Sync),
 ) -> Result<(TargetCode, Vec<u8>), Error> {
+    let mut cache = cache.0.borrow_mut();
+    let compiled = cache.entry(target.clone()).or_default();
+    let new: Vec<_> = kernels.iter().enumerate().filter(|(_, kernel)| !compiled.contains_key(kernel)).collect();
+    let made = for_each_kernel(&new, target, &|done| progress(done, new.len()), |session, machine, module| {
+        let module = machine.optimize(session, module)?;
+        if target.gpu().is_some() { machine.assembly(&module).map(String::into_bytes) } else { machine.object(&module) }
+    });
+    for (&(position, kernel), bytes) in new.iter().zip(made?) {
+        compiled.insert(kernel.clone(), Compiled { name: name(position, kernel), bytes });
+    }
     match target {
         Target::Cpu(cpu) => {
-            let objects = for_each_kernel(kernels, target, progress, |session, machine, module| {
-                machine.object(&machine.optimize(session, module)?)
-            });
-            cpu::section(kernels, &objects?, cpu)
+            cpu::section(kernels, &kernels.iter().map(|it| &compiled[it].bytes[..]).collect::<Vec<_>>(), cpu)
         }
         Target::Gpu(gpu) => {
-            let texts = for_each_kernel(kernels, target, progress, |session, machine, module| {
-                machine.assembly(&machine.optimize(session, module)?)
-            });
-            Ok(cuda::section(kernels, &texts?, gpu))
+            let renamed = |(position, kernel)| {
+                let Compiled { name: old, bytes } = &compiled[kernel];
+                String::from_utf8_lossy(bytes).replace(old, &name(position, kernel))
+            };
+            Ok(cuda::section(kernels, &kernels.iter().enumerate().map(renamed).collect::<Vec<_>>(), gpu))
         }
     }
 }
 
-/// Builds the module of each kernel and makes something of it, on several threads. The results are in order.
+/// Builds the module of each kernel, which comes with its position, and makes something of it, on several threads. The
+/// results are in order.
 fn for_each_kernel<T: Send>(
-    kernels: &[Kernel],
+    kernels: &[(usize, &Kernel)],
     target: &Target,
     progress: &(dyn Fn(usize) + Sync),
     make: impl Fn(&Session, &llvm::Machine, Module) -> Result<T, Error> + Sync,
@@ -98,8 +122,8 @@ fn for_each_kernel<T: Send>(
     let work = || {
         let (session, machine, mut results) = (Session::new(target), llvm::Machine::new(target)?, vec![]);
         loop {
-            let position = claimed.fetch_add(1, Ordering::Relaxed);
-            let Some(kernel) = kernels.get(position) else { return Ok(results) };
+            let next = kernels.get(claimed.fetch_add(1, Ordering::Relaxed));
+            let Some(&(position, kernel)) = next else { return Ok(results) };
             let module = match target {
                 Target::Cpu(cpu) => cpu::module(&session, &name(position, kernel), kernel, cpu),
                 Target::Gpu(gpu) => cuda::module(&session, &name(position, kernel), kernel, gpu),

@@ -1,29 +1,14 @@
 //! What the host's processor can run, and the floating-point mode that kernels run in.
 
-use onrush_artifact::TargetCode;
+use onrush_artifact::Part;
 
-use crate::Error;
-
-/// The index of the target to run: of those that the host supports, the first with the most features.
-pub(crate) fn choose_target(targets: &[TargetCode]) -> Result<usize, Error> {
-    let usable = targets.iter().enumerate().filter(|(_, target)| obstacle(target).is_none());
-    if let Some((index, _)) = usable.min_by_key(|(_, target)| std::cmp::Reverse(target.features.len())) {
-        return Ok(index);
+/// Why the host's processor cannot run a part, if it cannot.
+pub(crate) fn obstacle(part: &Part) -> Option<String> {
+    let (name, host) = (&part.target, std::env::consts::ARCH);
+    if part.architecture != host {
+        return Some(format!("its code for {name} needs the {} architecture, and this is {host}", part.architecture));
     }
-    let reasons: Vec<_> = targets.iter().filter_map(obstacle).collect();
-    let reasons = if reasons.is_empty() { "it holds no code".to_owned() } else { reasons.join("; ") };
-    Err(Error::Unsupported(format!(
-        "the artifact cannot run on this machine: {reasons}. Compile the model here, or with a --target that this \
-         machine supports"
-    )))
-}
-
-fn obstacle(target: &TargetCode) -> Option<String> {
-    let (name, host) = (&target.name, std::env::consts::ARCH);
-    if target.architecture != host {
-        return Some(format!("its code for {name} needs the {} architecture, and this is {host}", target.architecture));
-    }
-    let missing: Vec<_> = target.features.iter().map(String::as_str).filter(|feature| !has_feature(feature)).collect();
+    let missing: Vec<_> = part.features.iter().map(String::as_str).filter(|feature| !has_feature(feature)).collect();
     (!missing.is_empty())
         .then(|| format!("its code for {name} needs CPU features that are missing: {}", missing.join(", ")))
 }
@@ -117,28 +102,6 @@ compile_error!("Onrush runs on x86-64 and AArch64");
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    fn target(name: &str, architecture: &str, features: &[&str]) -> TargetCode {
-        let features = features.iter().map(|&feature| feature.into()).collect();
-        TargetCode { name: name.into(), architecture: architecture.into(), features, kernels: vec![] }
-    }
-
-    #[test]
-    fn the_richest_supported_target_is_chosen() {
-        let host = std::env::consts::ARCH;
-        let baseline = if cfg!(target_arch = "x86_64") { "sse2" } else { "neon" };
-        let targets = [
-            target("plain", host, &[]),
-            target("future", host, &[baseline, "avx4096"]),
-            target("better", host, &[baseline]),
-            target("foreign", "riscv64", &[baseline, baseline]),
-        ];
-        assert_eq!(choose_target(&targets).unwrap(), 2);
-
-        let message = choose_target(&[targets[1].clone(), targets[3].clone()]).unwrap_err().to_string();
-        assert!(message.contains("future needs CPU features that are missing: avx4096;"), "{message}");
-        assert!(message.contains("foreign needs the riscv64 architecture"), "{message}");
-    }
 
     const FLUSH_TO_ZERO: control::Word = control::DEFAULT | if cfg!(target_arch = "x86_64") { 0x8040 } else { 1 << 24 };
 

@@ -16,6 +16,7 @@
 //!
 //! An artifact holds machine code. Load only those that you would trust as a shared library.
 
+mod choose;
 mod code;
 mod cpu;
 mod cuda;

@@ -3,12 +3,12 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use onrush_artifact::{Artifact, Entry, MAIN_ENTRY, Memory, ModelInfo, Plan, Port, ReadError, State, TargetCode};
+use onrush_artifact::{Artifact, Container, Entry, MAIN_ENTRY, Memory, ModelInfo, Port, ReadError, State, TargetCode};
 
 use crate::code::Code;
 use crate::offload::{self, Offload};
 use crate::spill::SpillFolder;
-use crate::{Device, Error, LoadOptions, cpu, cuda};
+use crate::{Device, Error, LoadOptions, choose, cuda};
 
 /// A compiled model, ready to run in any number of [`Session`](crate::Session)s. Clones share it.
 #[derive(Clone, Debug)]
@@ -18,7 +18,6 @@ pub struct Model(Arc<Loaded>);
 struct Loaded {
     artifact: Artifact,
     entry: usize,
-    target: usize,
     engine: Engine,
     offload: Option<Offload>,
     spill_folder: SpillFolder,
@@ -33,7 +32,7 @@ pub(crate) enum Engine {
 
 impl Model {
     /// Maps an artifact. The time does not depend on the size of the weights, which are read as runs first use them.
-    /// An artifact for CUDA is loaded on the first GPU, and its weights are uploaded now.
+    /// Of several targets, the best that this machine can run is chosen. On a GPU, the weights are uploaded now.
     ///
     /// As with a shared library, the file may be replaced or deleted while it is loaded, but not changed in place. An
     /// artifact with a memory budget is read and not mapped, so that such a change is an error of the next run.
@@ -43,9 +42,20 @@ impl Model {
 
     /// Like [`load`](Self::load), with options.
     pub fn load_with(path: impl AsRef<Path>, options: &LoadOptions) -> Result<Self, Error> {
-        let path = path.as_ref();
-        let artifact = Artifact::open(path).map_err(|cause| Error::Artifact { path: Some(path.to_owned()), cause })?;
-        Self::new(artifact, Some(path), options).map_err(|error| match error {
+        Self::open(path.as_ref(), options, 0, None)
+    }
+
+    /// Loads one rank's share of an artifact, for a job of so many ranks. For Onrush's own crates.
+    #[doc(hidden)]
+    pub fn load_rank(path: impl AsRef<Path>, options: &LoadOptions, rank: u32, ranks: u32) -> Result<Self, Error> {
+        Self::open(path.as_ref(), options, rank, Some(ranks))
+    }
+
+    fn open(path: &Path, options: &LoadOptions, rank: u32, ranks: Option<u32>) -> Result<Self, Error> {
+        let file = Container::open(path).map_err(|cause| Error::Artifact { path: Some(path.to_owned()), cause })?;
+        let model = choose::check_ranks(file.index(), Some(path), ranks)
+            .and_then(|()| Self::new(&file, Some(path), rank, options));
+        model.map_err(|error| match error {
             Error::Unsupported(reason) => Error::Unsupported(format!("{}: {reason}", path.display())),
             error => error,
         })
@@ -58,31 +68,34 @@ impl Model {
 
     /// Like [`from_bytes`](Self::from_bytes), with options.
     pub fn from_bytes_with(bytes: &[u8], options: &LoadOptions) -> Result<Self, Error> {
-        Self::new(Artifact::from_bytes(bytes).map_err(nameless)?, None, options)
+        let file = Container::from_bytes(bytes).map_err(nameless)?;
+        choose::check_ranks(file.index(), None, None)?;
+        Self::new(&file, None, 0, options)
     }
 
-    fn new(artifact: Artifact, path: Option<&Path>, options: &LoadOptions) -> Result<Self, Error> {
+    fn new(file: &Container, path: Option<&Path>, rank: u32, options: &LoadOptions) -> Result<Self, Error> {
+        let (artifact, device) = choose::part(file, path, rank, options)?;
         let manifest = artifact.manifest();
-        let offload = Offload::new(&artifact, path, options.memory_budget)?;
-        let device_budget = offload::budget(manifest, Memory::Device, options.device_memory_budget)?;
-        let (target, engine) = match choose_device(&manifest.targets, options.device)? {
+        // The budget for the other kind of device is meant for another part, if the artifact has one.
+        let is_mixed = file.index().parts.iter().any(|part| part.is_cuda() != artifact.part().is_cuda());
+        let applies = |on_cpu: bool| !is_mixed || on_cpu == (device == Device::Cpu);
+        let offload = Offload::new(&artifact, path, options.memory_budget.filter(|_| applies(true)))?;
+        let device_budget = options.device_memory_budget.filter(|_| applies(false));
+        let device_budget = offload::budget(manifest, Memory::Device, device_budget)?;
+        let engine = match device {
             Device::Cpu => {
-                let target = cpu::choose_target(&manifest.targets)?;
                 let refuse =
                     |error| Error::Unsupported(format!("this process may not make memory executable: {error}"));
-                (target, Engine::Cpu(Code::new(artifact.code(target)).map_err(refuse)?))
+                Engine::Cpu(Code::new(artifact.code()).map_err(refuse)?)
             }
-            Device::Cuda(index) => {
-                let program = cuda::Program::load(&artifact, path, index, device_budget)?;
-                (program.target, Engine::Cuda(Box::new(program)))
-            }
+            Device::Cuda(index) => Engine::Cuda(Box::new(cuda::Program::load(&artifact, path, index, device_budget)?)),
         };
-        let is_runnable = manifest.entries.iter().any(|entry| plans(entry, target).next().is_some());
+        let is_runnable = manifest.entries.iter().any(|entry| !entry.plans.is_empty());
         let Some(entry) = manifest.entries.iter().position(|entry| entry.name == MAIN_ENTRY && is_runnable) else {
             return Err(Error::Unsupported(format!("the artifact has no '{MAIN_ENTRY}' plan for this machine")));
         };
         let spill_folder = SpillFolder::new(options.spill_dir.clone());
-        Ok(Self(Arc::new(Loaded { artifact, entry, target, engine, offload, spill_folder })))
+        Ok(Self(Arc::new(Loaded { artifact, entry, engine, offload, spill_folder })))
     }
 
     /// The model's inputs. Those with a default may be left out.
@@ -148,42 +161,17 @@ impl Model {
         &self.artifact().manifest().states
     }
 
-    /// An entry's plans for this machine, most specialised first. The last has no guards.
-    pub(crate) fn plans<'a>(&self, entry: &'a Entry) -> impl Iterator<Item = &'a Plan> + use<'a> {
-        plans(entry, self.0.target)
-    }
-
     pub(crate) fn engine(&self) -> &Engine {
         &self.0.engine
     }
 
     pub(crate) fn target_code(&self) -> &TargetCode {
-        &self.artifact().manifest().targets[self.0.target]
+        &self.artifact().manifest().target
     }
 
     pub(crate) fn entry(&self) -> &Entry {
         &self.artifact().manifest().entries[self.0.entry]
     }
-}
-
-/// One kind of device never stands in for another.
-fn choose_device(targets: &[TargetCode], wanted: Option<Device>) -> Result<Device, Error> {
-    let has = |is_cuda: bool| targets.iter().any(|target| target.is_cuda() == is_cuda);
-    let device = wanted.unwrap_or(if has(true) && !has(false) { Device::Cuda(0) } else { Device::Cpu });
-    let (kind, advice) = match device {
-        Device::Cpu if !has(false) && has(true) => {
-            ("the CPU", "run it on cuda, or compile the model with --target host")
-        }
-        Device::Cuda(_) if !has(true) => ("CUDA", "run it on the cpu, or compile the model with --target cuda:sm_80"),
-        _ => return Ok(device),
-    };
-    let names = targets.iter().map(|target| target.name.as_str()).collect::<Vec<_>>().join(", ");
-    let reason = format!("the artifact holds code for {names} and none for {kind}");
-    Err(Error::Unsupported(format!("cannot run on {device}: {reason}; {advice}")))
-}
-
-fn plans(entry: &Entry, target: usize) -> impl Iterator<Item = &Plan> {
-    entry.plans.iter().filter(move |plan| plan.target as usize == target && plan.rank == 0)
 }
 
 fn nameless(cause: ReadError) -> Error {

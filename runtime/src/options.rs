@@ -10,8 +10,8 @@ use crate::Error;
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct LoadOptions {
-    /// Where the model runs. Loading fails if it cannot run there. By default that is what the artifact was compiled
-    /// for: the CPU, or the first GPU.
+    /// Where the model runs. Loading fails if it cannot run there. By default that is the first GPU if the
+    /// artifact has code that it can run, and otherwise the CPU.
     pub device: Option<Device>,
     /// A larger memory budget, in bytes, than the artifact was compiled for. More weights then stay in memory.
     pub memory_budget: Option<u64>,

@@ -13,6 +13,7 @@ mod explain;
 mod overhead;
 
 use onrush_artifact::{Breakdown, Budget, Footprint, GENERATE_ENTRY, MAIN_ENTRY, Memory, Overhead, STEP_ENTRY};
+use onrush_backends::Cache;
 use onrush_passes::{self as passes, Lowered, Program, Settings};
 
 use crate::companions::Companion;
@@ -39,6 +40,7 @@ pub(crate) fn fit(
     files: &[Companion],
     (memory, bytes): (Memory, u64),
     options: &Options,
+    cache: &Cache,
 ) -> Result<Draft, Error> {
     let has = |wanted: &str| program.entries.iter().any(|(name, _)| *name == wanted);
     // Generating needs a tokenizer.
@@ -49,7 +51,7 @@ pub(crate) fn fit(
         .unwrap_or(MAIN_ENTRY);
     let overhead = overhead::before_planning(memory, files);
     let mut search =
-        Search { program, files, options, memory, bytes, overhead, needed, optional: vec![], left_out: vec![] };
+        Search { program, options, cache, memory, bytes, overhead, needed, optional: vec![], left_out: vec![] };
     let mut trial = search.choose_entries()?;
 
     let mut shape = Shape::WHOLE;
@@ -74,8 +76,8 @@ pub(crate) fn fit(
 
 struct Search<'a> {
     program: Program,
-    files: &'a [Companion],
     options: &'a Options,
+    cache: &'a Cache,
     memory: Memory,
     bytes: u64,
     overhead: Overhead,
@@ -259,7 +261,7 @@ impl Search<'_> {
     fn staged(&self, program: Program, lowered: Lowered, window: Option<u64>) -> Trial {
         let mut streamed = lowered.clone();
         let keep = passes::stream(&mut streamed, window);
-        let mut draft = Draft::new(program, streamed, self.files);
+        let mut draft = Draft::new(program, streamed, self.options);
         let overhead = overhead::with_plans(self.overhead, self.memory, &draft);
         let left_out = self.left_out.iter().map(|&(name, bytes)| (name.to_owned(), bytes)).collect();
         let budget = Budget { memory: self.memory, bytes: self.bytes, overhead, keep, left_out };
@@ -269,7 +271,7 @@ impl Search<'_> {
     }
 
     fn compile(&self, Trial { draft, footprint, .. }: &mut Trial) -> Result<(), Error> {
-        draft.compile(self.options)?;
+        draft.compile(self.options, self.cache)?;
         let mut budget = draft.manifest.budget.take().expect("a trial has a budget");
         budget.overhead = overhead::with_plans(self.overhead, self.memory, draft);
         *footprint = Footprint::new(&draft.manifest, &budget);

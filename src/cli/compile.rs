@@ -60,9 +60,9 @@ impl Compile {
             return compiler.apply(&dims.dim, |options| onrush::emit(&model, stage, &output, &budgeted(options)));
         }
         let start = Instant::now();
-        let (report, target) = compiler.apply(&dims.dim, |options| {
-            Ok((onrush::compile(&model, &output, &budgeted(options))?, options.target.name()))
-        })?;
+        let report = compiler.apply(&dims.dim, |options| onrush::compile(&model, &output, &budgeted(options)))?;
+        let targets = report.parts.iter().filter(|part| part.rank == 0).map(|part| part.target.as_str());
+        let target = targets.collect::<Vec<_>>().join(", ");
         let (output, seconds) = (output.display().to_string(), start.elapsed().as_secs_f64());
         if json {
             return print_json(&Outcome { output, target, report, seconds });

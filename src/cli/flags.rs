@@ -26,9 +26,9 @@ pub struct DimArgs {
 #[derive(Args)]
 #[command(next_help_heading = "Compiler options")]
 pub struct CompilerArgs {
-    /// The processor to compile for: host, x86-64-v2, x86-64-v3, x86-64-v4, aarch64, cuda:sm_80 or cuda:sm_90 [default: host]
+    /// The processor to compile for: host, x86-64-v2, x86-64-v3, x86-64-v4, aarch64, cuda:sm_80 or cuda:sm_90; repeatable [default: host]
     #[arg(long)]
-    target: Option<Target>,
+    target: Vec<Target>,
     /// How to store weights; all but exact round them, and compile reports the error [default: exact]
     #[arg(long, value_parser = one_of::<Weights>(Weights::NAMES))]
     weights: Option<Weights>,
@@ -55,7 +55,9 @@ impl CompilerArgs {
         check_distinct(dims)?;
         let progress = ProgressLine::new();
         let mut options = Options::default();
-        options.target = self.target.clone().unwrap_or(options.target);
+        if let Some((first, others)) = self.target.split_first() {
+            (options.target, options.other_targets) = (first.clone(), others.to_vec());
+        }
         options.dims = dims.to_vec();
         options.states = self.state.clone();
         options.disabled = self.disable.clone();
@@ -83,7 +85,7 @@ impl CompilerArgs {
 
     /// Loads an artifact, or compiles an ONNX model.
     pub fn load(&self, file: &Path, dims: &[Dim], load: &LoadOptions) -> Result<Model> {
-        let any_given = self.target.is_some()
+        let any_given = !self.target.is_empty()
             || self.weights.is_some()
             || self.prune.is_some()
             || !self.state.is_empty()

@@ -63,7 +63,7 @@ pub fn module<'s>(session: &'s Session, name: &str, kernel: &Kernel, target: &Cp
 }
 
 /// Links the object file of each kernel into position-independent code.
-pub fn section(kernels: &[Kernel], objects: &[Vec<u8>], target: &Cpu) -> Result<(TargetCode, Vec<u8>), Error> {
+pub fn section(kernels: &[Kernel], objects: &[&[u8]], target: &Cpu) -> Result<(TargetCode, Vec<u8>), Error> {
     let mut code = vec![];
     let mut infos = vec![];
     for (position, (kernel, object)) in kernels.iter().zip(objects).enumerate() {

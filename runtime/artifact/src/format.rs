@@ -15,23 +15,24 @@ pub const FORMAT_VERSION: u32 = 1;
 /// Every weight starts at a multiple of this many bytes.
 pub const WEIGHT_ALIGNMENT: u64 = 64;
 
-/// Zero bytes after the last weight, so that a kernel may read a little past the end of any weight.
+/// Zero bytes after the last weight of a section, so that a kernel may read a little past the end of any weight.
 pub const WEIGHT_SLACK: u64 = 4096;
 
 pub(crate) const PAGE: u64 = 4096;
+pub(crate) const HUGE_PAGE: u64 = 2 << 20;
 
 const HEADER_SIZE: usize = 32;
 const HEADER_CHECKSUM: Range<usize> = 24..32;
 const SECTION_SIZE: usize = 32;
-const MAX_SECTIONS: usize = 1024;
-pub(crate) const MAX_HEADER: u64 = header_size(MAX_SECTIONS) as u64;
+pub(crate) const MAX_SECTIONS: usize = 1 << 20;
 
 /// Section kinds. A reader skips kinds that it does not know.
 pub(crate) mod kind {
-    pub const MANIFEST: u64 = 1;
+    pub const INDEX: u64 = 1;
     pub const CODE: u64 = 2;
     pub const WEIGHTS: u64 = 3;
     pub const ATTACHMENT: u64 = 4;
+    pub const MANIFEST: u64 = 5;
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -49,6 +50,13 @@ impl Section {
 
     pub fn of<'a>(&self, file: &'a [u8]) -> &'a [u8] {
         &file[self.offset as usize..self.end() as usize]
+    }
+
+    pub fn compare(&self, checksum: u64, name: &str) -> Result<(), ReadError> {
+        if checksum != self.checksum {
+            return Err(ReadError::Corrupted(format!("the checksum of its {name} does not match")));
+        }
+        Ok(())
     }
 }
 
@@ -72,11 +80,25 @@ pub(crate) fn encode_header(sections: &[Section]) -> Vec<u8> {
     header
 }
 
-/// Returns the section table, with every section known to lie inside the file. `file` is its first [`MAX_HEADER`] bytes
-/// or more, out of `size`.
-pub(crate) fn decode_header(file: &[u8], size: u64) -> Result<Vec<Section>, ReadError> {
+/// The decoded header.
+#[derive(Debug)]
+pub(crate) struct Header {
+    /// Each lies inside the file.
+    pub sections: Vec<Section>,
+    /// It covers the checksum of every section, and so the whole file.
+    pub checksum: u64,
+}
+
+/// How much of a file [`decode_header`] needs, given its first page.
+pub(crate) fn header_extent(start: &[u8]) -> u64 {
+    let count = start.get(12..).and_then(<[u8]>::first_chunk).map_or(0, |&count| u32::from_le_bytes(count));
+    header_size((count as usize).min(MAX_SECTIONS)) as u64
+}
+
+/// `file` is at least the first [`header_extent`] bytes out of `size`, or all of them.
+pub(crate) fn decode_header(file: &[u8], size: u64) -> Result<Header, ReadError> {
     let truncated = |expected: u64| ReadError::Truncated { size, expected };
-    let damaged = |what: &str| ReadError::Corrupted(what.to_owned());
+    let damaged = ReadError::corrupted;
     let u32_at = |at: usize| u32::from_le_bytes(std::array::from_fn(|i| file[at + i]));
     let u64_at = |at: usize| u64::from_le_bytes(std::array::from_fn(|i| file[at + i]));
 
@@ -110,7 +132,7 @@ pub(crate) fn decode_header(file: &[u8], size: u64) -> Result<Vec<Section>, Read
             Section { kind: u64_at(at), offset: u64_at(at + 8), size: u64_at(at + 16), checksum: u64_at(at + 24) };
         if section.end() <= file_size { Ok(section) } else { Err(damaged("a section lies outside it")) }
     });
-    sections.collect()
+    Ok(Header { sections: sections.collect::<Result<_, _>>()?, checksum: u64_at(HEADER_CHECKSUM.start) })
 }
 
 fn header_checksum(header: &[u8]) -> u64 {

@@ -65,7 +65,7 @@ impl Manifest {
     /// reads the rows or the experts that a GPU has chosen is one too. A plan for a CPU has none.
     pub fn host_steps<'a>(&self, plan: &'a Plan) -> Vec<&'a Step> {
         let mut found = Vec::new();
-        if !self.targets[plan.target as usize].is_cuda() {
+        if !self.target.is_cuda() {
             return found;
         }
         let is_on_host = |place| match place {

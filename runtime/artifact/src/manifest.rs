@@ -1,4 +1,4 @@
-//! What an artifact says about itself: everything but the bytes of code and weights.
+//! What a part of an artifact says about itself: everything but the bytes of code and weights.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -19,24 +19,20 @@ pub const CUDA_ARCHITECTURE: &str = "nvptx64";
 /// Every buffer on a GPU, and the scratch, starts at a multiple of this many bytes.
 pub const DEVICE_ALIGNMENT: u64 = 256;
 
-/// Plans by entry point, target and rank, over one table of weights.
+/// One [part](crate::Part): plans by entry point, over one table of kernels and one of weights.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Manifest {
     /// The compiler's name and version.
     pub compiler: String,
     pub model: ModelInfo,
     pub entries: Vec<Entry>,
-    /// One per code section, in the same order.
-    pub targets: Vec<TargetCode>,
-    /// In the order of first use, which is their order in the file.
+    pub target: TargetCode,
+    /// In the order of first use.
     pub weights: Vec<WeightInfo>,
     #[serde(default)]
     pub states: Vec<State>,
     #[serde(default)]
     pub decoder: Option<Decoder>,
-    /// The names of the files that travel with the model, one per attachment section, in the same order.
-    #[serde(default)]
-    pub attachments: Vec<String>,
     #[serde(default)]
     pub budget: Option<Budget>,
     /// What became of the weights that have many zeros. It is for reports, and decides nothing.
@@ -75,8 +71,8 @@ pub struct Entry {
     pub name: String,
     pub inputs: Vec<Port>,
     pub outputs: Vec<Port>,
-    /// Among the plans for one target and rank, the first whose guards hold is run. The last has no guards. There
-    /// are none if the entry does not fit the [`Budget`].
+    /// The first whose guards hold is run, and the last has no guards. There are none if the entry does not fit the
+    /// [`Budget`].
     pub plans: Vec<Plan>,
 }
 
@@ -137,7 +133,7 @@ pub struct DefaultValue {
 }
 
 /// Describes the code for one target: position-independent machine code, or PTX.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct TargetCode {
     /// As `--target` spells it, with `host` resolved.
     pub name: String,
@@ -189,7 +185,7 @@ pub type KernelFn =
 pub struct WeightInfo {
     pub name: String,
     pub dtype: DType,
-    /// Bytes from the start of the weights section; a multiple of 64.
+    /// Bytes from the start of the first weights section; a multiple of 64.
     pub offset: u64,
     pub size: u64,
 }

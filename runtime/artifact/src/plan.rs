@@ -40,10 +40,6 @@ ids! {
 /// The steps that compute an entry point, for the inputs that pass its guards.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Plan {
-    /// An index into [`crate::Manifest::targets`].
-    pub target: u32,
-    /// The process that runs this plan, when several share the model.
-    pub rank: u32,
     /// What the plan assumes of its inputs. No guard reads a variable.
     pub guards: Vec<Condition<DimId>>,
     /// Integer expressions. Each refers to earlier ones only.

@@ -52,10 +52,8 @@ impl Display for Manifest {
                 writeln!(f, "  out{index} = {output}")?;
             }
             for plan in &entry.plans {
-                let target = self.targets.get(plan.target as usize);
-                let rank = if plan.rank == 0 { String::new() } else { format!(", rank {}", plan.rank) };
-                writeln!(f, "  plan for {}{rank}", target.map_or("?", |target| &target.name))?;
-                Printer { plan, kernels: target.map_or(&[], |target| &target.kernels) }.plan(f, 4)?;
+                writeln!(f, "  plan for {}", self.target.name)?;
+                Printer { plan, kernels: &self.target.kernels }.plan(f, 4)?;
             }
         }
         Ok(())

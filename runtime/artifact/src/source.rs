@@ -52,14 +52,16 @@ impl Source {
     ///
     /// A write sets the time of modification before it changes a byte. A program can set that time back, but not the
     /// time of the inode's last change. Since renaming or deleting the file moves the latter too, the checksum decides.
-    pub fn check_unchanged(&self, weights: &Section) -> Result<(), ReadError> {
+    pub fn check_unchanged(&self, weights: &[Section]) -> Result<(), ReadError> {
         let (now, stamp) = (self.file.metadata()?, |it: &Metadata| (it.len(), it.mtime(), it.mtime_nsec()));
         if stamp(&now) != stamp(&self.opened) {
             return Err(ReadError::Changed);
         }
         if change_time(&now) != self.harmless_change.load(Relaxed) {
-            if self.checksum(weights)? != weights.checksum {
-                return Err(ReadError::Changed);
+            for section in weights {
+                if self.checksum(section)? != section.checksum {
+                    return Err(ReadError::Changed);
+                }
             }
             self.harmless_change.store(change_time(&now), Relaxed);
         }

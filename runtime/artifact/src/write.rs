@@ -1,65 +1,181 @@
 //! Writes an artifact as a stream, so that no weight needs to be in memory whole.
 
+use std::collections::BTreeMap;
 use std::io::{self, Seek, Write};
 use std::path::Path;
 
 use xxhash_rust::xxh3::{Xxh3Default, xxh3_64};
 
-use crate::format::{self, PAGE, Section, kind};
-use crate::{AtomicFile, Manifest, WEIGHT_ALIGNMENT, WEIGHT_SLACK, WeightId};
+use crate::format::{self, HUGE_PAGE, MAX_SECTIONS, PAGE, Section, kind};
+use crate::{AtomicFile, Index, Manifest, Part, WEIGHT_ALIGNMENT, WEIGHT_SLACK, WeightId, WeightInfo};
 
-/// The size of a huge page. Linux sizes the pages of its file cache by the writes that fill them, and a file that sits
-/// in huge pages is mapped with a fraction of the page faults.
-const CHUNK: usize = 2 << 20;
+/// Linux sizes the pages of its file cache by the writes that fill them, and a file that sits in huge pages is mapped
+/// with a fraction of the page faults.
+const CHUNK: usize = HUGE_PAGE as usize;
 
-/// Writes an artifact to `path` and returns its size. The file appears whole or not at all.
+/// All of an artifact but the bytes of its weights.
+pub struct Contents<'a> {
+    /// See [`Index::shard`].
+    pub shard: &'a str,
+    pub parts: &'a [NewPart<'a>],
+    /// Names and bytes.
+    pub attachments: &'a [(&'a str, &'a [u8])],
+}
+
+pub struct NewPart<'a> {
+    pub rank: u32,
+    /// The writer chooses the offsets of its weights.
+    pub manifest: &'a Manifest,
+    pub code: &'a [u8],
+    /// A key for each of the manifest's weights. Weights with one key have the same bytes, which are stored once.
+    pub weights: &'a [usize],
+}
+
+/// The sizes of a new file and of the weights in it.
+#[derive(Clone, Copy, Debug)]
+pub struct Written {
+    pub bytes: u64,
+    pub weight_bytes: u64,
+}
+
+/// Writes an artifact to `path`. The file appears whole or not at all.
 ///
-/// `code` has one entry per target of the manifest, and `attachments` one per attachment. `weight` is called once for each weight, in order, and must write
-/// exactly its size. The manifest is [verified](Manifest::verify) first.
+/// `weight` is called once with each key, and must write exactly that weight's size. Each manifest is
+/// [verified](Manifest::verify) first.
 pub fn write(
     path: &Path,
-    manifest: &Manifest,
-    code: &[&[u8]],
-    attachments: &[&[u8]],
-    mut weight: impl FnMut(WeightId, &mut dyn Write) -> io::Result<()>,
-) -> io::Result<u64> {
-    manifest.verify().map_err(io::Error::other)?;
-    manifest.verify_code_sizes(code.iter().map(|code| code.len() as u64)).map_err(io::Error::other)?;
-    let encoded = rmp_serde::to_vec_named(manifest).map_err(io::Error::other)?;
+    contents: &Contents,
+    mut weight: impl FnMut(usize, &mut dyn Write) -> io::Result<()>,
+) -> io::Result<Written> {
+    let Contents { parts, attachments, .. } = *contents;
+    let (groups, offsets) = lay_out(parts);
+    let (index, codes) = index(contents);
+    let count = 1 + parts.len() + codes.len() + attachments.len() + groups.len();
+    if count > MAX_SECTIONS {
+        return Err(io::Error::other(format!("an artifact cannot have {count} sections; use fewer ranks or targets")));
+    }
 
     let mut out = Output::new(AtomicFile::create(path)?);
-    out.pad_to(format::header_size(code.len() + attachments.len() + 2) as u64)?;
-    let mut sections = vec![out.section(kind::MANIFEST, &encoded)?];
-    for code in code {
+    out.pad_to(format::header_size(count) as u64)?;
+    let mut sections = vec![out.section(kind::INDEX, &rmp_serde::to_vec_named(&index).map_err(io::Error::other)?)?];
+    for part in parts {
+        let mut manifest = part.manifest.clone();
+        manifest.weights.iter_mut().zip(part.weights).for_each(|(info, key)| info.offset = offsets[key]);
+        manifest.verify().and_then(|()| manifest.verify_kernels(part.code.len() as u64)).map_err(io::Error::other)?;
+        sections.push(out.section(kind::MANIFEST, &rmp_serde::to_vec_named(&manifest).map_err(io::Error::other)?)?);
+    }
+    for code in codes {
         sections.push(out.section(kind::CODE, code)?);
     }
-    for attachment in attachments {
-        sections.push(out.section(kind::ATTACHMENT, attachment)?);
+    for (_, bytes) in attachments {
+        sections.push(out.section(kind::ATTACHMENT, bytes)?);
     }
 
-    let start = out.position.next_multiple_of(PAGE);
-    out.pad_to(start)?;
-    out.hasher.reset();
-    for (id, info) in (0..).map(WeightId).zip(&manifest.weights) {
-        out.pad_to(start + info.offset)?;
-        weight(id, &mut out)?;
-        let written = out.position - start - info.offset;
-        if written != info.size {
-            let message = format!("weight '{}' should have {} bytes, and {written} were written", info.name, info.size);
-            return Err(io::Error::other(message));
+    let origin = out.position.next_multiple_of(PAGE);
+    for group in &groups {
+        let offset = out.position.next_multiple_of(PAGE);
+        out.pad_to(offset)?;
+        out.hasher.reset();
+        for &(key, WeightInfo { name, size, .. }) in group {
+            let start = origin + offsets[&key];
+            out.pad_to(start)?;
+            weight(key, &mut out)?;
+            let written = out.position - start;
+            if written != *size {
+                let message = format!("weight '{name}' should have {size} bytes, and {written} were written");
+                return Err(io::Error::other(message));
+            }
         }
+        out.pad_to(out.position + WEIGHT_SLACK)?;
+        sections.push(Section {
+            kind: kind::WEIGHTS,
+            offset,
+            size: out.position - offset,
+            checksum: out.hasher.digest(),
+        });
     }
-    out.pad_to(out.position + WEIGHT_SLACK)?;
-    let size = out.position;
-    sections.push(Section { kind: kind::WEIGHTS, offset: start, size: size - start, checksum: out.hasher.digest() });
 
+    let weight_bytes = groups.iter().flatten().map(|(_, info)| info.size).sum();
+    let written = Written { bytes: out.position, weight_bytes };
     let mut file = out.finish()?;
     file.rewind()?;
     file.write_all(&format::encode_header(&sections))?;
     // Weights are not checksummed at load, so they must not be lost under a name that survives.
     file.sync()?;
     file.commit()?;
-    Ok(size)
+    Ok(written)
+}
+
+/// [Writes](write) an artifact of one part and no attachments.
+pub fn write_one(
+    path: &Path,
+    manifest: &Manifest,
+    code: &[u8],
+    mut weight: impl FnMut(WeightId, &mut dyn Write) -> io::Result<()>,
+) -> io::Result<Written> {
+    let keys: Vec<_> = (0..manifest.weights.len()).collect();
+    let parts = &[NewPart { rank: 0, manifest, code, weights: &keys }];
+    write(path, &Contents { shard: "", parts, attachments: &[] }, |key, sink| weight(WeightId(key as u32), sink))
+}
+
+/// The index, and the distinct code sections, which follow it and the manifests.
+fn index<'a>(Contents { shard, parts, attachments }: &Contents<'a>) -> (Index, Vec<&'a [u8]>) {
+    let mut codes = Vec::new();
+    let listed = (1..).zip(*parts).map(|(manifest, part)| {
+        let code = codes.iter().position(|code| *code == part.code).unwrap_or_else(|| {
+            codes.push(part.code);
+            codes.len() - 1
+        });
+        let target = &part.manifest.target;
+        Part {
+            target: target.name.clone(),
+            architecture: target.architecture.clone(),
+            features: target.features.clone(),
+            rank: part.rank,
+            manifest,
+            code: (1 + parts.len() + code) as u32,
+        }
+    });
+    let index = Index {
+        ranks: parts.iter().map(|part| part.rank + 1).max().unwrap_or(1),
+        shard: (*shard).to_owned(),
+        parts: listed.collect(),
+        attachments: attachments.iter().map(|&(name, _)| name.to_owned()).collect(),
+    };
+    (index, codes)
+}
+
+/// The weights that the same parts read, with their keys, in the order of first use.
+type Group<'a> = Vec<(usize, &'a WeightInfo)>;
+
+/// Gives each group a section, so that no part has to touch a weight of another, and returns each key's offset.
+fn lay_out<'a>(parts: &[NewPart<'a>]) -> (Vec<Group<'a>>, BTreeMap<usize, u64>) {
+    let (mut readers, mut distinct) = (BTreeMap::<usize, Vec<_>>::new(), Vec::new());
+    for (number, part) in parts.iter().enumerate() {
+        for (&key, info) in part.weights.iter().zip(&part.manifest.weights) {
+            let readers = readers.entry(key).or_default();
+            distinct.extend(readers.is_empty().then_some((key, info)));
+            readers.push((part.rank, number));
+        }
+    }
+    // This order puts the sections of a rank side by side.
+    let mut groups = BTreeMap::<_, Group>::new();
+    for (key, info) in distinct {
+        let mut readers = readers.remove(&key).unwrap_or_default();
+        readers.sort_unstable();
+        readers.dedup();
+        groups.entry(readers).or_default().push((key, info));
+    }
+    let (mut offsets, mut end) = (BTreeMap::new(), 0_u64);
+    for group in groups.values() {
+        for &(key, info) in group {
+            end = end.next_multiple_of(WEIGHT_ALIGNMENT);
+            offsets.insert(key, end);
+            end += info.size;
+        }
+        end = (end + WEIGHT_SLACK).next_multiple_of(PAGE);
+    }
+    (groups.into_values().collect(), offsets)
 }
 
 impl Manifest {

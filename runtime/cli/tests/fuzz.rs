@@ -46,24 +46,24 @@ fn mutate(bytes: &mut Vec<u8>, random: &mut Rng) {
 
 /// Lays the sections out again with right checksums, as `docs/artifact.md` says, so that a mutation reaches the checks
 /// behind them. `edit` may change the section table before the header is sealed.
-fn assemble(sections: &[Vec<u8>; 3], edit: impl FnOnce(&mut Vec<u8>)) -> Vec<u8> {
-    let (mut file, mut table) = (vec![0; 128], Vec::new());
-    for (kind, section) in (1..).zip(sections) {
+fn assemble(sections: &[Vec<u8>; 4], edit: impl FnOnce(&mut Vec<u8>)) -> Vec<u8> {
+    let (mut file, mut table) = (vec![0; 160], Vec::new());
+    for (kind, section) in [1, 5, 2, 3].into_iter().zip(sections) {
         file.resize(file.len().next_multiple_of(if kind == 3 { 4096 } else { 64 }), 0);
         table.extend([kind, file.len() as u64, section.len() as u64, xxh3_64(section)].map(u64::to_le_bytes).concat());
         file.extend(section);
     }
     edit(&mut table);
-    table.resize(96, 0);
-    let start = [&onrush_artifact::MAGIC[..], &[1, 0, 0, 0, 3, 0, 0, 0], &(file.len() as u64).to_le_bytes()].concat();
+    table.resize(128, 0);
+    let start = [&onrush_artifact::MAGIC[..], &[1, 0, 0, 0, 4, 0, 0, 0], &(file.len() as u64).to_le_bytes()].concat();
     let checksum = xxh3_64(&[&start[..], &table].concat()).to_le_bytes();
-    file[..128].copy_from_slice(&[&start[..], &checksum, &table].concat());
+    file[..160].copy_from_slice(&[&start[..], &checksum, &table].concat());
     file
 }
 
-fn sections(file: &[u8]) -> [Vec<u8>; 3] {
+fn sections(file: &[u8]) -> [Vec<u8>; 4] {
     let word = |at: usize| u64::from_le_bytes(file[at..at + 8].try_into().unwrap()) as usize;
-    [32, 64, 96].map(|row| file[word(row + 8)..][..word(row + 16)].to_vec())
+    [32, 64, 96, 128].map(|row| file[word(row + 8)..][..word(row + 16)].to_vec())
 }
 
 /// Does all that is done with an artifact short of calling its code.
@@ -122,7 +122,8 @@ fn mutated_files_are_read_or_refused() {
             4 => read_artifact(&assemble(&sections, |table| mutate(table, &mut random))),
             _ => {
                 let mut sections = sections.clone();
-                mutate(&mut sections[0], &mut random);
+                let index_or_manifest = usize::from(seed % 60 != 5);
+                mutate(&mut sections[index_or_manifest], &mut random);
                 read_artifact(&assemble(&sections, |_| ()))
             }
         }));

@@ -6,7 +6,7 @@ use std::ptr;
 use std::sync::Arc;
 
 use cudarc::driver::sys::{CUcontext, CUdevice, CUdevice_attribute as Attribute};
-use onrush_artifact::TargetCode;
+use onrush_artifact::{Part, TargetCode};
 
 use super::driver::{self, NO_GPU, check, cu};
 use crate::Error;
@@ -24,7 +24,7 @@ pub fn cuda_target(index: u32) -> Result<&'static str, Error> {
 }
 
 /// A GPU that is recent enough.
-pub(super) struct Gpu {
+pub(crate) struct Gpu {
     index: u32,
     device: CUdevice,
     name: String,
@@ -77,21 +77,17 @@ impl Gpu {
         Ok(gpu)
     }
 
-    /// The index of the target to run: of those that this GPU supports, the newest. Some target must be for CUDA.
-    pub fn choose_target(&self, targets: &[TargetCode]) -> Result<usize, Error> {
-        let candidates = || targets.iter().enumerate().filter(|(_, target)| target.is_cuda());
-        let usable = candidates().filter(|(_, target)| self.obstacle(target).is_none());
-        usable.max_by_key(|(_, target)| capability(target)).map(|(index, _)| index).ok_or_else(|| {
-            let reasons: Vec<_> = candidates().filter_map(|(_, target)| self.obstacle(target)).collect();
-            refusal(self.index, &format!("{}; compile the model with --target cuda:sm_80", reasons.join("; ")))
-        })
+    /// Why this GPU cannot run a part, if the index shows that it cannot.
+    pub fn obstacle(&self, part: &Part) -> Option<String> {
+        let (Self { name, capability: has, .. }, code) = (self, &part.target);
+        capability(part)
+            .is_none_or(|needed| needed > *has)
+            .then(|| format!("the artifact's code for {code} needs a newer GPU than {name}, which is sm_{has}"))
     }
 
-    fn obstacle(&self, target: &TargetCode) -> Option<String> {
-        let (Self { name, capability: has, shared_bytes, .. }, code) = (self, &target.name);
-        if capability(target).is_none_or(|needed| needed > *has) {
-            return Some(format!("the artifact's code for {code} needs a newer GPU than {name}, which is sm_{has}"));
-        }
+    /// The same for what only its manifest shows.
+    pub fn lack_of_room(&self, target: &TargetCode) -> Option<String> {
+        let (Self { name, shared_bytes, .. }, code) = (self, &target.name);
         let needed = target.kernels.iter().filter_map(|kernel| kernel.block).map(|block| block.shared_bytes).max()?;
         (needed > *shared_bytes).then(|| {
             format!(
@@ -100,7 +96,7 @@ impl Gpu {
         })
     }
 
-    pub fn context(&self) -> Result<Arc<Context>, Error> {
+    pub(super) fn context(&self) -> Result<Arc<Context>, Error> {
         let mut handle = ptr::null_mut();
         // SAFETY: this writes one pointer.
         check(unsafe { cu::cuDevicePrimaryCtxRetain(&mut handle, self.device) }, "open the GPU")?;
@@ -109,9 +105,9 @@ impl Gpu {
 }
 
 /// The least that the code needs, or nothing if it needs what this runtime has not heard of.
-fn capability(target: &TargetCode) -> Option<u32> {
+pub(crate) fn capability(part: &Part) -> Option<u32> {
     let parse = |feature: &String| feature.strip_prefix("sm_")?.parse::<u32>().ok();
-    target.features.iter().try_fold(0, |most, feature| Some(parse(feature)?.max(most)))
+    part.features.iter().try_fold(0, |most, feature| Some(parse(feature)?.max(most)))
 }
 
 fn refusal(index: u32, reason: &str) -> Error {

@@ -25,6 +25,7 @@ mod workspace;
 
 pub(crate) use execute::execute;
 pub use gpu::cuda_target;
+pub(crate) use gpu::{Gpu, capability};
 pub(crate) use memory::Memory;
 pub(crate) use program::Program;
 pub(crate) use workspace::Workspace;

@@ -17,8 +17,6 @@ use crate::Error;
 #[derive(Debug)]
 pub(crate) struct Program {
     pub(super) context: Arc<Context>,
-    /// An index into [`Manifest::targets`].
-    pub target: usize,
     /// The driver compiles each when it is first needed. Most runs need only those of the first plan.
     kernels: Vec<OnceLock<Kernel>>,
     pub(super) weights: Weights,
@@ -37,7 +35,7 @@ pub(super) struct Facts {
 }
 
 impl Program {
-    /// Uploads the weights, or under a budget of so many bytes those that stay. Some target must be for CUDA.
+    /// Uploads the weights, or under a budget of so many bytes those that stay. The GPU must suit the part.
     pub fn load(
         artifact: &Artifact,
         path: Option<&Path>,
@@ -45,7 +43,6 @@ impl Program {
         budget: Option<(&Budget, u64)>,
     ) -> Result<Self, Error> {
         let (manifest, gpu) = (artifact.manifest(), Gpu::find(index)?);
-        let target = gpu.choose_target(&manifest.targets)?;
         let context = gpu.context()?;
         let _current = context.enter()?;
 
@@ -55,8 +52,7 @@ impl Program {
         };
         let (mut layouts, mut link) = (layouts.into_iter(), Link::new(&context)?);
         Ok(Self {
-            target,
-            kernels: manifest.targets[target].kernels.iter().map(|_| OnceLock::new()).collect(),
+            kernels: manifest.target.kernels.iter().map(|_| OnceLock::new()).collect(),
             weights: Weights::new(artifact, path, &is_resident, &context, &mut link)?,
             facts: plans(manifest).map(|it| Facts { deferrable: Deferrable::of(it), layout: layouts.next() }).collect(),
             link: Mutex::new(link),
@@ -76,8 +72,8 @@ impl Program {
 
     pub(super) fn load_kernel(&self, artifact: &Artifact, id: KernelId) -> Result<(), Error> {
         if self.kernels[id.index()].get().is_none() {
-            let info = &artifact.manifest().targets[self.target].kernels[id.index()];
-            let ptx = CStr::from_bytes_until_nul(&artifact.code(self.target)[info.offset as usize..]);
+            let info = &artifact.manifest().target.kernels[id.index()];
+            let ptx = CStr::from_bytes_until_nul(&artifact.code()[info.offset as usize..]);
             let (Ok(ptx), Ok(name), Some(block)) = (ptx, CString::new(info.name.as_str()), info.block) else {
                 return Err(Error::Internal(format!("kernel '{}' is not a module of PTX", info.name)));
             };

@@ -56,7 +56,7 @@ pub(crate) fn run(
         Source::Default(default) => default.shape[axis],
         Source::State(state) => held[state].shape[axis] as i64,
     };
-    let plan = model.plans(entry).find(|plan| {
+    let plan = entry.plans.iter().find(|plan| {
         dims.start(plan, size, |input| !matches!(inputs.source(input), Source::Default(_)));
         plan.guards.iter().all(|guard| guard.holds(&mut |&dim| dims.get(plan, dim)))
     });

@@ -10,7 +10,7 @@ use crate::workshop::*;
 fn code_for_features_that_the_host_lacks_is_refused() {
     let file = tempfile::NamedTempFile::new().unwrap();
     let mut piece = plus_two();
-    piece.manifest.targets[0].features.push("avx4096".into());
+    piece.manifest.target.features.push("avx4096".into());
     piece.write(file.path());
     let Err(Error::Unsupported(message)) = Model::load(file.path()) else { panic!("it loads") };
     assert!(message.starts_with(file.path().to_str().unwrap()), "{message}");

@@ -3,6 +3,7 @@
 mod cuda;
 mod inputs;
 mod loading;
+mod parts;
 mod plans;
 mod resources;
 mod workshop;

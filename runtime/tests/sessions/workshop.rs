@@ -118,7 +118,7 @@ impl Workpiece {
         let architecture = std::env::consts::ARCH.into();
         let manifest = Manifest {
             entries: vec![Entry { name: MAIN_ENTRY.into(), inputs, outputs: vec![vector("y")], plans }],
-            targets: vec![TargetCode { name: "test".into(), architecture, features: vec![], kernels }],
+            target: TargetCode { name: "test".into(), architecture, features: vec![], kernels },
             weights: vec![WeightInfo { name: "counting".into(), dtype: DType::F32, offset: 0, size: 12 }],
             ..Manifest::default()
         };
@@ -129,7 +129,7 @@ impl Workpiece {
         let count = self.manifest.weights[0].size / 4;
         let weight: Vec<_> = (1..=count).flat_map(|value| (value as f32).to_le_bytes()).collect();
         let code = self.ptx.clone().map_or_else(|| jump_to(self.kernel), String::into_bytes);
-        write(path, &self.manifest, &[&code], &[], |_, sink| sink.write_all(&weight)).unwrap();
+        write_one(path, &self.manifest, &code, |_, sink| sink.write_all(&weight)).unwrap();
     }
 
     pub fn load(&self) -> Model {

@@ -6,6 +6,7 @@ use onrush_artifact::{Artifact, Extent, MAIN_ENTRY, Manifest, Plan, Port, Sparsi
 use serde::Serialize;
 
 use super::budget::BudgetDescription;
+use super::parts::Parts;
 use super::{PortDescription, write_ports};
 use crate::cli::format::{bytes, count, host_steps, table};
 
@@ -15,8 +16,8 @@ pub struct Description<'a> {
     compiler: &'a str,
     producer: &'a str,
     bytes: u64,
-    weight_bytes: u64,
-    targets: Vec<Target<'a>>,
+    #[serde(flatten)]
+    parts: Parts<'a>,
     inputs: Vec<PortDescription>,
     outputs: Vec<PortDescription>,
     states: Vec<State<'a>>,
@@ -37,14 +38,6 @@ struct State<'a> {
 }
 
 #[derive(Serialize)]
-struct Target<'a> {
-    name: &'a str,
-    features: &'a [String],
-    kernels: usize,
-    code_bytes: u64,
-}
-
-#[derive(Serialize)]
 struct PlanDescription<'a> {
     target: &'a str,
     /// How many assumptions about the inputs' sizes select the plan.
@@ -61,14 +54,9 @@ struct Dispatch<'a> {
 }
 
 impl<'a> Description<'a> {
-    pub fn of(artifact: &'a Artifact) -> Self {
-        let manifest = artifact.manifest();
-        let targets = manifest.targets.iter().enumerate().map(|(index, target)| Target {
-            name: &target.name,
-            features: &target.features,
-            kernels: target.kernels.len(),
-            code_bytes: artifact.code(index).len() as u64,
-        });
+    /// Lists all the parts, and describes the first.
+    pub fn of(parts: &'a [Artifact]) -> Self {
+        let (manifest, file) = (parts[0].manifest(), parts[0].container());
         let main = || manifest.entries.iter().filter(|entry| entry.name == MAIN_ENTRY);
         let states = main().flat_map(|entry| {
             manifest.states.iter().map(|state| State {
@@ -81,20 +69,15 @@ impl<'a> Description<'a> {
             kind: "artifact",
             compiler: &manifest.compiler,
             producer: &manifest.model.producer,
-            bytes: artifact.size(),
-            weight_bytes: manifest.weights_size(),
-            targets: targets.collect(),
+            bytes: file.size(),
+            parts: Parts::of(parts),
             inputs: main().flat_map(|entry| &entry.inputs).map(describe).collect(),
             outputs: main().flat_map(|entry| &entry.outputs).map(describe).collect(),
             states: states.collect(),
-            attachments: &manifest.attachments,
+            attachments: &file.index().attachments,
             budget: manifest.budget.as_ref().map(|budget| BudgetDescription::of(manifest, budget)),
             sparsity: &manifest.sparsity,
-            host_steps: manifest
-                .targets
-                .iter()
-                .any(|target| target.is_cuda())
-                .then(|| onrush::pipeline::host_steps(manifest)),
+            host_steps: manifest.target.is_cuda().then(|| onrush::pipeline::host_steps(manifest)),
             plans: main().flat_map(|entry| &entry.plans).map(|plan| PlanDescription::of(plan, manifest)).collect(),
         }
     }
@@ -102,7 +85,7 @@ impl<'a> Description<'a> {
 
 impl<'a> PlanDescription<'a> {
     fn of(plan: &'a Plan, manifest: &'a Manifest) -> Self {
-        let target = &manifest.targets[plan.target as usize];
+        let target = &manifest.target;
         let mut dispatches = Vec::new();
         visit(&plan.steps, 0, &mut |dispatch, depth| {
             dispatches.push(Dispatch {
@@ -141,18 +124,10 @@ impl fmt::Display for Description<'_> {
             f,
             "artifact of {}, of which {} are weights, by {}",
             bytes(self.bytes),
-            bytes(self.weight_bytes),
+            bytes(self.parts.weight_bytes),
             self.compiler
         )?;
-        for Target { name, kernels, code_bytes, features } in &self.targets {
-            writeln!(
-                f,
-                "{name}: {}, {} of code; needs {}",
-                count(*kernels, "kernel"),
-                bytes(*code_bytes),
-                features.join(" ")
-            )?;
-        }
+        write!(f, "{}", self.parts)?;
         if let Some(nodes) = &self.host_steps {
             writeln!(f, "{}", if nodes.is_empty() { "no host steps".into() } else { host_steps(nodes) })?;
         }

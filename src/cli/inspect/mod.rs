@@ -3,12 +3,13 @@
 mod artifact;
 mod budget;
 mod model;
+mod parts;
 
 use std::fmt;
 use std::path::PathBuf;
 
 use clap::Args;
-use onrush_artifact::Artifact;
+use onrush_artifact::{Container, ReadError};
 use onrush_run::{Failure, Result, print, print_json};
 use serde::Serialize;
 
@@ -33,11 +34,18 @@ impl Inspect {
             return self.show(&model::Description::of(summary));
         }
         let in_file = |error| Failure::in_file(&self.file, error);
-        let artifact = Artifact::open(&self.file).map_err(in_file)?;
+        let file = Container::open(&self.file).map_err(in_file)?;
         if self.check_weights {
-            artifact.check_weights().map_err(in_file)?;
+            file.check_weights().map_err(in_file)?;
         }
-        self.show(&artifact::Description::of(&artifact))
+        // The parts that only a later version understands are left out, unless there are no others.
+        let mut parts: Vec<_> = (0..file.index().parts.len()).map(|number| file.part(number)).collect();
+        if parts.iter().any(|part| part.is_ok()) {
+            parts.retain(|part| !matches!(part, Err(ReadError::Manifest(_))));
+        }
+        self.show(&artifact::Description::of(
+            &parts.into_iter().collect::<std::result::Result<Vec<_>, _>>().map_err(in_file)?,
+        ))
     }
 
     fn show(&self, description: &(impl Serialize + fmt::Display)) -> Result {

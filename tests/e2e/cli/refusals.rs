@@ -20,7 +20,7 @@ fn bad_artifacts() {
     };
     changed("newer.rush", 8);
     changed("header.rush", 40);
-    changed("manifest.rush", 200);
+    changed("manifest.rush", 1000);
     changed("weights.rush", artifact.len() - 5000);
     folder.write("cut.rush", &artifact[..1000]);
     folder.write("empty.rush", b"");

@@ -10,7 +10,6 @@ use crate::{
 const MAX_TABLE: u32 = 1 << 20;
 
 pub(super) fn check(manifest: &Manifest, entry: &Entry, plan: &Plan) -> Result {
-    ensure!((plan.target as usize) < manifest.targets.len(), "there is no target {}", plan.target);
     ensure!(plan.slots.max(plan.staging_slots).max(plan.variables) <= MAX_TABLE, "it has too many slots or variables");
     ensure!(plan.variable_ranges.iter().all(|(min, max)| min <= max), "a variable has an empty range");
     let checker = Checker { manifest, entry, plan };
@@ -109,7 +108,7 @@ impl Checker<'_> {
         match step {
             Step::Allocate { buffer, bytes } => self.writable(*buffer).and(self.dim(*bytes)),
             Step::Dispatch(dispatch) => {
-                let kernels = &self.manifest.targets[self.plan.target as usize].kernels;
+                let kernels = &self.manifest.target.kernels;
                 ensure!(dispatch.kernel.index() < kernels.len(), "there is no kernel {}", dispatch.kernel.0);
                 dispatch.reads.iter().try_for_each(|&buffer| self.buffer(buffer))?;
                 dispatch.writes.iter().try_for_each(|&buffer| self.writable(buffer))?;

@@ -47,38 +47,37 @@ impl Manifest {
     /// collective is finished, and has its buffers to itself until then; and each output ends up written.
     /// Under a budget, no input that the ports allow takes an entry past it.
     pub fn verify(&self) -> Result {
-        self.verify_weights()?;
-        for entry in &self.entries {
-            self.verify_entry(entry).map_err(|error| error.within(format_args!("entry '{}'", entry.name)))?;
-        }
-        budget::check(self)
+        self.verify_plans().and_then(|()| budget::check(self, |budget| budget))
     }
 
-    /// Where the last weight ends, in bytes from the start of the first.
+    /// The same for a manifest that another version may have written, with code of this size.
+    pub(crate) fn verify_as_read(&self, code_size: u64) -> Result {
+        self.verify_plans().and_then(|()| budget::check(self, budget::with_leeway))?;
+        self.verify_kernels(code_size)
+    }
+
+    /// The bytes of all its weights.
     pub fn weights_size(&self) -> u64 {
-        self.weights.last().map_or(0, |last| last.offset.saturating_add(last.size))
+        self.weights.iter().map(|weight| weight.size).fold(0, u64::saturating_add)
     }
 
-    pub(crate) fn verify_code_sizes(&self, sizes: impl ExactSizeIterator<Item = u64>) -> Result {
-        ensure!(sizes.len() == self.targets.len(), "{} targets have {} code sections", self.targets.len(), sizes.len());
-        for (target, size) in self.targets.iter().zip(sizes) {
-            for kernel in &target.kernels {
-                let inside = kernel.offset < size && kernel.size <= size - kernel.offset;
-                ensure!(inside, "kernel '{}' lies outside the code for {}", kernel.name, target.name);
-                let is_launchable = kernel.block.is_some() == target.is_cuda();
-                ensure!(is_launchable, "kernel '{}' must have a block exactly if it is for a GPU", kernel.name);
-            }
+    pub(crate) fn verify_kernels(&self, code_size: u64) -> Result {
+        for kernel in &self.target.kernels {
+            let inside = kernel.offset < code_size && kernel.size <= code_size - kernel.offset;
+            ensure!(inside, "kernel '{}' lies outside the code for {}", kernel.name, self.target.name);
+            let is_launchable = kernel.block.is_some() == self.target.is_cuda();
+            ensure!(is_launchable, "kernel '{}' must have a block exactly if it is for a GPU", kernel.name);
         }
         Ok(())
     }
 
-    fn verify_weights(&self) -> Result {
-        let mut end = 0;
+    fn verify_plans(&self) -> Result {
         for weight in &self.weights {
             ensure!(weight.offset.is_multiple_of(WEIGHT_ALIGNMENT), "weight '{}' is not aligned", weight.name);
-            ensure!(weight.offset >= end, "weight '{}' starts before the end of the one before it", weight.name);
-            end = weight.offset.saturating_add(weight.size);
-            ensure!(end <= i64::MAX as u64, "weight '{}' is too large", weight.name);
+        }
+        ensure!(self.weights_size() <= i64::MAX as u64, "the weights are too large");
+        for entry in &self.entries {
+            self.verify_entry(entry).map_err(|error| error.within(format_args!("entry '{}'", entry.name)))?;
         }
         Ok(())
     }
@@ -90,10 +89,9 @@ impl Manifest {
             self.verify_input(input).map_err(|error| error.within(format_args!("input '{}'", input.name)))?;
         }
         states::check(self, entry)?;
-        let mut seen = BTreeSet::new();
-        for (index, plan) in entry.plans.iter().enumerate().rev() {
-            let is_last = seen.insert((plan.target, plan.rank));
-            ensure!(!is_last || plan.guards.is_empty(), "plan {index} is the last for its target, and has guards");
+        for (index, plan) in entry.plans.iter().enumerate() {
+            let is_last = index + 1 == entry.plans.len();
+            ensure!(!is_last || plan.guards.is_empty(), "plan {index} is the last, and has guards");
             let result = ids::check(self, entry, plan).and_then(|()| flow::check(plan));
             result.map_err(|error| error.within(format_args!("plan {index}")))?;
         }

@@ -12,7 +12,7 @@ pub(super) fn check(manifest: &Manifest, entry: &Entry) -> Result {
         check_state(state, entry).map_err(|error| error.within(format_args!("state {index}")))?;
     }
     let spills = manifest.states.iter().any(|state| state.spills.is_some());
-    ensure!(!spills || !manifest.targets.iter().any(|target| target.is_cuda()), "a state spills from a GPU");
+    ensure!(!spills || !manifest.target.is_cuda(), "a state spills from a GPU");
     if let Some(decoder) = &manifest.decoder {
         let mut fed = decoder.positions.iter().chain([&decoder.tokens]);
         ensure!(

@@ -8,9 +8,9 @@ use crate::sample;
 fn what_is_written_is_read_back() {
     let artifact = Artifact::from_bytes(&sample::bytes()).unwrap();
     assert_eq!(artifact.manifest(), &sample::manifest());
-    assert_eq!(artifact.code(0), sample::CODE);
+    assert_eq!(artifact.code(), sample::CODE);
     assert_eq!(artifact.weight(WeightId(1)), [2; 8]);
-    assert!(artifact.weights().as_ptr().addr().is_multiple_of(4096));
+    assert!(artifact.weight(WeightId(0)).as_ptr().addr().is_multiple_of(4096));
     assert_eq!(sample::bytes(), sample::bytes());
 }
 
@@ -31,7 +31,7 @@ fn a_flipped_bit_is_refused_unless_it_lies_in_padding() {
         damaged[position] ^= 1 << (position % 8);
         if let Ok(artifact) = Artifact::from_bytes(&damaged) {
             assert_eq!((bytes[position], artifact.manifest()), (0, &sample::manifest()), "{position}");
-            assert!(bytes.ends_with(artifact.weights()) && artifact.code(0) == sample::CODE, "{position}");
+            assert!(artifact.weight(WeightId(1)) == [2; 8] && artifact.code() == sample::CODE, "{position}");
         }
     }
 }
@@ -51,9 +51,9 @@ fn a_failed_write_leaves_the_earlier_file_and_nothing_else() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("model.rush");
     fs::write(&path, "earlier").unwrap();
-    let fails = write(&path, &sample::manifest(), &[sample::CODE], &[], |_, _| Err(io::Error::other("no weight")));
+    let fails = write_one(&path, &sample::manifest(), sample::CODE, |_, _| Err(io::Error::other("no weight")));
     assert_eq!(fails.unwrap_err().to_string(), "no weight");
-    let short = write(&path, &sample::manifest(), &[sample::CODE], &[], |_, sink| sink.write_all(&[0; 3]));
+    let short = write_one(&path, &sample::manifest(), sample::CODE, |_, sink| sink.write_all(&[0; 3]));
     assert_eq!(short.unwrap_err().to_string(), "weight 'x' should have 16 bytes, and 3 were written");
     assert_eq!(fs::read(&path).unwrap(), b"earlier");
     assert_eq!(folder.path().read_dir().unwrap().count(), 1);

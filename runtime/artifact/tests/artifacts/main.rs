@@ -2,5 +2,6 @@
 
 mod budgets;
 mod files;
+mod parts;
 mod plans;
 mod sample;

@@ -36,7 +36,7 @@ fn the_verifier_names_each_fault_and_its_place() {
         (|plan| body(plan).insert(0, dispatch(2, 3)), "loop: step 0: b2 does not hold slot0 on every path to here"),
         (|plan| plan.steps.truncate(5), "at the end: b3 is read before it is written"),
         (|plan| plan.dims[3] = DimExpr::Add(DimId(3), DimId(0)), "d3 refers to itself or a later dim"),
-        (|plan| plan.guards.push(Condition::All(vec![])), "plan 0 is the last for its target, and has guards"),
+        (|plan| plan.guards.push(Condition::All(vec![])), "plan 0 is the last, and has guards"),
         (nest, "steps nest more than 128 deep"),
     ];
     for (fault, ending) in cases {

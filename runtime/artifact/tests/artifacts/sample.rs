@@ -72,12 +72,12 @@ pub fn manifest() -> Manifest {
             outputs: vec![port("y", None)],
             plans: vec![plan()],
         }],
-        targets: vec![TargetCode {
+        target: TargetCode {
             name: "x86-64-v2".into(),
             architecture: "x86_64".into(),
             features: vec!["sse4.2".into()],
             kernels: vec![KernelInfo { name: "scale".into(), offset: 8, size: 7, block: None }],
-        }],
+        },
         weights: vec![weight("x", 0, 16), weight("factor", 64, 8)],
         ..Manifest::default()
     }
@@ -87,6 +87,6 @@ pub fn manifest() -> Manifest {
 pub fn bytes() -> Vec<u8> {
     let (file, manifest) = (tempfile::NamedTempFile::new().unwrap(), manifest());
     let fill = |id: WeightId| vec![id.0 as u8 + 1; manifest.weights[id.index()].size as usize];
-    write(file.path(), &manifest, &[CODE], &[], |id, sink| sink.write_all(&fill(id))).unwrap();
+    write_one(file.path(), &manifest, CODE, |id, sink| sink.write_all(&fill(id))).unwrap();
     std::fs::read(file.path()).unwrap()
 }

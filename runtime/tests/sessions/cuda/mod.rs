@@ -50,12 +50,12 @@ impl Workpiece {
     /// The same plans, for `sm_80`.
     fn on_gpu(mut self) -> Self {
         let block = Some(Block { threads: 1, shared_bytes: 0 });
-        self.manifest.targets = vec![TargetCode {
+        self.manifest.target = TargetCode {
             name: "cuda:sm_80".into(),
             architecture: CUDA_ARCHITECTURE.into(),
             features: vec!["sm_80".into()],
             kernels: vec![KernelInfo { name: "add".into(), offset: 0, size: ADD.len() as u64, block }],
-        }];
+        };
         self.ptx = Some(ADD.into());
         self
     }

@@ -30,9 +30,9 @@ fn code_for_another_processor_is_refused() {
     let (mut piece, rtx) = (plus_two().on_gpu(), || Settings { sm: 86, ..Settings::default() });
     assert_refused(rtx(), &plus_two(), "cuda:0", &["none for CUDA", "--target cuda:sm_80"]);
     assert_refused(rtx(), &piece, "cpu", &["code for cuda:sm_80 and none for the CPU", "--target host"]);
-    piece.manifest.targets[0].kernels[0].block = Some(Block { threads: 1, shared_bytes: 200_000 });
+    piece.manifest.target.kernels[0].block = Some(Block { threads: 1, shared_bytes: 200_000 });
     assert_refused(rtx(), &piece, "cuda:0", &["200000 bytes of shared memory", "has 101376"]);
-    piece.manifest.targets[0].features = vec!["sm_90".into()];
+    piece.manifest.target.features = vec!["sm_90".into()];
     assert_refused(rtx(), &piece, "cuda:0", &["a newer GPU", "is sm_86", "--target cuda:sm_80"]);
 }
 

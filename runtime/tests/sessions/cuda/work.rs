@@ -162,6 +162,6 @@ fn sessions_run_side_by_side_move_between_threads_and_free_all_that_they_took() 
 #[test]
 fn a_kernel_may_have_all_the_shared_memory() {
     let (_sim, mut piece) = (Sim::new(Settings { sm: 86, ..Settings::default() }), plus_two().on_gpu());
-    piece.manifest.targets[0].kernels[0].block = Some(Block { threads: 1, shared_bytes: 99 << 10 });
+    piece.manifest.target.kernels[0].block = Some(Block { threads: 1, shared_bytes: 99 << 10 });
     check(&mut Session::new(&piece.load()), 0, 2);
 }
