@@ -1,7 +1,7 @@
-//! The dims that an op mentions.
+//! The dims that an op mentions, and the variables that it sets.
 
 use super::{Graph, Op, Type, Value, WindowAxis};
-use crate::Dim;
+use crate::{Dim, Symbol, SymbolKind};
 
 impl Graph {
     /// The same graph with every dim rewritten, in its regions too, and without the requirements that this proves.
@@ -30,9 +30,27 @@ impl Graph {
             Some(graph.add(op, &operands, Type::new(node.ty.dtype, shape)))
         })
     }
+
+    /// The lowest number above those of all the variables that the graph and its regions set.
+    pub fn first_free_variable(&self) -> u32 {
+        let after = |symbol: &Symbol| if let SymbolKind::Variable(id) = symbol.kind { id + 1 } else { 0 };
+        let own = self.nodes().flat_map(|(_, node)| node.op.variables()).map(after);
+        let regions = self.nodes().flat_map(|(_, node)| node.op.regions());
+        own.chain(regions.map(Graph::first_free_variable)).max().unwrap_or(0)
+    }
 }
 
 impl Op {
+    /// The variables that it sets for the nodes after it.
+    pub fn variables(&self) -> Vec<&Symbol> {
+        match self {
+            Op::Measure(symbol) => vec![symbol],
+            Op::If(branch) => branch.variables.iter().map(|merged| &merged.symbol).collect(),
+            Op::Loop(repeat) => repeat.variables.iter().map(|carried| &carried.symbol).collect(),
+            _ => vec![],
+        }
+    }
+
     /// The same op with each dim that it reads before it runs rewritten. That leaves out those of regions, and those
     /// that an `If` or a `Loop` reads once a region has begun.
     pub fn map_dims(&self, rewrite: &mut impl FnMut(&Dim) -> Dim) -> Op {

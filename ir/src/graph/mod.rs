@@ -121,12 +121,17 @@ impl Graph {
         }
     }
 
-    /// The constant that every element is, if the value is a view of a single one.
-    pub fn as_splat(&self, mut value: Value) -> Option<Scalar> {
+    /// The value that a chain of views starts from.
+    pub fn beneath_views(&self, mut value: Value) -> Value {
         while self[value].op.is_view() {
             value = self[value].operands[0];
         }
-        self.as_constant(value)?.scalar()
+        value
+    }
+
+    /// The constant that every element is, if the value is a view of a single one.
+    pub fn as_splat(&self, value: Value) -> Option<Scalar> {
+        self.as_constant(self.beneath_views(value))?.scalar()
     }
 
     /// For each value, the nodes that use it, once per operand. Being an output is not a use.

@@ -34,6 +34,14 @@ impl Orders {
         long_axes(&self[value], graph.shape(value)).is_sorted()
     }
 
+    /// The transposition that makes a value row-major without moving it, and the inverse of that.
+    pub fn in_memory(&self, graph: &Graph, value: Value) -> (Vec<usize>, Vec<usize>) {
+        let order =
+            if self.is_row_major(graph, value) { (0..graph.rank(value)).collect() } else { self[value].clone() };
+        let inverse = (0..order.len()).sorted_by_key(|&position| order[position]).collect();
+        (order, inverse)
+    }
+
     /// Whether neighbours along this axis are neighbours in memory.
     pub fn is_innermost(&self, graph: &Graph, value: Value, axis: usize) -> bool {
         graph.shape(value)[axis] == 1 || long_axes(&self[value], graph.shape(value)).last() == Some(axis)

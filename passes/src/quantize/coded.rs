@@ -84,8 +84,8 @@ enum Zero {
 impl Zero {
     /// What is subtracted from codes of a type, if each of its elements is such a code too.
     fn of(graph: &Graph, zero: Value, dtype: DType) -> Option<Zero> {
-        let source = beneath_views(graph, zero);
-        let source = widened_byte(graph, source).map_or(source, |byte| beneath_views(graph, byte));
+        let source = graph.beneath_views(zero);
+        let source = widened_byte(graph, source).map_or(source, |byte| graph.beneath_views(byte));
         let Some(constant) = graph.as_constant(source) else {
             return (graph.dtype(source) == dtype).then_some(Zero::Varying(zero));
         };
@@ -114,16 +114,9 @@ fn flip_sign(graph: &mut Graph, codes: Value, dtype: DType) -> Value {
     graph.binary(Binary::Xor, codes, sign)
 }
 
-fn beneath_views(graph: &Graph, mut value: Value) -> Value {
-    while graph[value].op.is_view() {
-        value = graph[value].operands[0];
-    }
-    value
-}
-
 /// The single element that a tensor repeats, or else the tensor.
 fn smallest(graph: &mut Graph, value: Value) -> Value {
-    let source = beneath_views(graph, value);
+    let source = graph.beneath_views(value);
     if graph[source].ty.elements() == 1 { graph.reshape(source, &[]) } else { value }
 }
 

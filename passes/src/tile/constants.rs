@@ -30,12 +30,10 @@ fn has_large_constant(graph: &Graph, limit: f64) -> bool {
 fn large_constants(graph: &Graph, readers: impl Iterator<Item = Value>, limit: f64) -> BTreeSet<Value> {
     let mut found = BTreeSet::new();
     for node in readers.map(|reader| &graph[reader]).filter(|node| !node.op.is_view()) {
-        for (position, mut operand) in node.operands.iter().copied().enumerate() {
+        for (position, operand) in node.operands.iter().copied().enumerate() {
             let is_packed = node.op.multiplies_by(position) && graph.as_constant(operand).is_some();
             let is_table = matches!(node.op, Op::Gather { .. }) && position == 0;
-            while graph[operand].op.is_view() {
-                operand = graph[operand].operands[0];
-            }
+            let operand = graph.beneath_views(operand);
             let is_large = graph.as_constant(operand).is_some() && bytes(graph, operand) > limit;
             found.extend((is_large && !is_packed && !is_table).then_some(operand));
         }

@@ -28,7 +28,7 @@ pub(super) fn apply(old: &Graph, timeline: &Timeline, tilings: &[Tiling], variab
         let Odometer { cursors, condition, variables } = Odometer::new(&tiling.sweeps, variables);
 
         // What enters or leaves a region is row-major, so values cross with their axes in the order of memory.
-        let (order, restored) = memory_order(old, timeline, root);
+        let (order, restored) = timeline.orders.in_memory(old, root);
         let permuted = |dims: &[Dim]| order.iter().map(|&axis| dims[axis].clone()).collect_vec();
         let ty = Type::new(old.dtype(root), permuted(old.shape(root)));
         let mut operands = vec![outer.splat(Scalar::zero(ty.dtype), &ty.shape)];
@@ -37,7 +37,7 @@ pub(super) fn apply(old: &Graph, timeline: &Timeline, tilings: &[Tiling], variab
         let (mut body, mut built) = (Graph::default(), HashMap::new());
         for value in window::ancestors(old, root, &is_captured) {
             let window = if is_captured(value) {
-                let (order, restored) = memory_order(old, timeline, value);
+                let (order, restored) = timeline.orders.in_memory(old, value);
                 let operand = outer.transpose(new[value.index()], &order);
                 let input = body.input(operands.len(), outer[operand].ty.clone());
                 operands.push(operand);
@@ -86,12 +86,4 @@ impl<'a> Odometer<'a> {
         let cursors = cursors.collect();
         Odometer { cursors, condition: Condition::AtMost(next, rounds), variables }
     }
-}
-
-/// The axes of a value in the order of memory, and the inverse of that.
-fn memory_order(graph: &Graph, timeline: &Timeline, value: Value) -> (Vec<usize>, Vec<usize>) {
-    let is_row_major = timeline.orders.is_row_major(graph, value);
-    let order = if is_row_major { (0..graph.rank(value)).collect() } else { timeline.orders[value].clone() };
-    let inverse = (0..order.len()).sorted_by_key(|&position| order[position]).collect();
-    (order, inverse)
 }

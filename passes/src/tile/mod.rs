@@ -26,7 +26,7 @@ mod timeline;
 mod window;
 
 pub(crate) use constants::cut_constants;
-use onrush_ir::{Graph, Op, Symbol, SymbolKind};
+use onrush_ir::Graph;
 use search::Search;
 pub use spill::spill;
 use timeline::Timeline;
@@ -43,7 +43,7 @@ const ATTEMPTS: usize = 4;
 /// Inputs, outputs, states and weights do not count. A graph that fits stays as it is.
 pub fn tile(program: &mut Program, settings: &Settings, limit: u64) {
     for variant in program.entries.iter_mut().flat_map(|(_, model)| &mut model.variants) {
-        variant.graph = fit(&variant.graph, settings, limit as f64, &mut first_free_variable(&variant.graph));
+        variant.graph = fit(&variant.graph, settings, limit as f64, &mut variant.graph.first_free_variable());
     }
 }
 
@@ -91,19 +91,4 @@ fn fit_regions(old: &Graph, timeline: &Timeline, settings: &Settings, limit: f64
         let op = node.op.map_regions(|region| fit(region, settings, room, variables));
         Some(graph.add(op, &node.operands.iter().map(|x| new[x.index()]).collect::<Vec<_>>(), node.ty.clone()))
     })
-}
-
-/// The lowest number above those of all the variables that a graph and its regions set.
-fn first_free_variable(graph: &Graph) -> u32 {
-    let after = |symbol: &Symbol| if let SymbolKind::Variable(id) = symbol.kind { id + 1 } else { 0 };
-    let in_node = |op: &Op| {
-        let own = match op {
-            Op::Measure(symbol) => Some(after(symbol)),
-            Op::If(branch) => branch.variables.iter().map(|merged| after(&merged.symbol)).max(),
-            Op::Loop(repeat) => repeat.variables.iter().map(|carried| after(&carried.symbol)).max(),
-            _ => None,
-        };
-        op.regions().into_iter().map(first_free_variable).chain(own).max()
-    };
-    graph.nodes().filter_map(|(_, node)| in_node(&node.op)).max().unwrap_or(0)
 }

@@ -11,7 +11,6 @@ use itertools::Itertools;
 use onrush_ir::artifact::{MAIN_ENTRY, State};
 use onrush_ir::{Dim, Graph, Op, Value};
 
-use super::first_free_variable;
 use super::loops::{self, Tiling};
 use super::sweep::{Span, Sweeper};
 use super::timeline::Timeline;
@@ -25,7 +24,7 @@ pub fn spill(program: &mut Program, settings: &Settings) {
             let graph = with_fetches(&variant.graph, &program.states);
             let timeline = Timeline::new(&graph, settings);
             let tilings = by_heads(&graph, &timeline, &program.states, &mut strips);
-            variant.graph = loops::apply(&graph, &timeline, &tilings, &mut first_free_variable(&graph));
+            variant.graph = loops::apply(&graph, &timeline, &tilings, &mut graph.first_free_variable());
         }
     }
     for state in program.states.iter_mut().filter(|state| state.appends.is_some()) {
