@@ -33,3 +33,7 @@ __all__ = [
     "get_device",
     "set_default_logger_severity",
 ]
+
+# Tracebacks, `help` and pickles then name what is public, so that the private modules stay free to change.
+for _name in __all__:
+    globals()[_name].__module__ = __name__

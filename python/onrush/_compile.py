@@ -5,7 +5,7 @@ import operator
 from collections.abc import Iterable, Mapping
 from os import PathLike
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from onrush import _native
 from onrush._errors import InvalidArgument
@@ -39,44 +39,54 @@ def compile(
     With `emit`, `output` is a folder that receives that stage as text.
     The error that `prune` or `weights` adds is a warning of the logger `onrush`.
     """
-    options = native_options(target, dim or {}, weights, prune, state or {}, disable, strict, tf32)
-    options = with_budgets(options, memory_budget, device_memory_budget)
-    if emit is None:
-        path = Path(model).with_suffix(".rush") if output is None else Path(output)
-        for loss in _native.compile(Path(model), path, options):
-            logging.getLogger("onrush").warning("%s", loss)
-        return path
-    if output is None:
+    if emit is not None and output is None:
         raise InvalidArgument("emit needs an output folder")
-    _native.emit(Path(model), emit, Path(output), options)
-    return Path(output)
+    path = Path(model).with_suffix(".rush") if output is None else Path(output)
+    keywords = common_keywords(dim, weights, prune, state, disable, strict, tf32, memory_budget, device_memory_budget)
+    for loss in _native.compile(Path(model), path, emit, {**keywords, "target": target}):
+        logging.getLogger("onrush").warning("%s", loss)
+    return path
 
 
-def native_options(
-    target: str,
-    dims: Dims,
+def common_keywords(
+    dim: Dims | None,
     weights: str,
     prune: float | str | None,
-    states: States,
+    state: States | None,
     disable: str | Iterable[str],
     strict: bool,
     tf32: bool,
-) -> _native.Options:
-    bounds = [(name, *_bounds(name, sizes)) for name, sizes in dims.items()]
-    passes = [disable] if isinstance(disable, str) else list(disable)
-    return _native.Options(
-        target, bounds, weights, None if prune is None else str(prune), _pairs(states), passes, strict, tf32
-    )
+    memory_budget: int | str | None,
+    device_memory_budget: int | str | None,
+) -> dict[str, Any]:
+    """What `compile` and `InferenceSession` both take, in the form of the native module's `Keywords`."""
+    return {
+        "target": "host",
+        "dims": [(name, *_bounds(name, sizes)) for name, sizes in (dim or {}).items()],
+        "weights": weights,
+        "prune": _text(prune),
+        "states": _pairs(state or {}),
+        "disable": _listed(disable),
+        "strict": strict,
+        "tf32": tf32,
+        "memory_budget": _text(memory_budget),
+        "device_memory_budget": _text(device_memory_budget),
+    }
 
 
-def with_budgets(options: _native.Options, host: int | str | None, device: int | str | None) -> _native.Options:
-    return options.with_budgets(*(None if size is None else str(size) for size in (host, device)))
+def _text(value: object) -> str | None:
+    return None if value is None else str(value)
+
+
+def _listed(texts: str | Iterable[str]) -> list[str]:
+    """A flag that may be repeated is a keyword that takes one text or several."""
+    return [texts] if isinstance(texts, str) else list(texts)
 
 
 def _pairs(states: States) -> list[tuple[str, str]]:
     if isinstance(states, Mapping):
         return list(states.items())
-    texts = [states] if isinstance(states, str) else list(states)
+    texts = _listed(states)
     if not all(isinstance(text, str) and "=" in text for text in texts):
         raise InvalidArgument(f"state must map inputs to outputs, or list them as 'INPUT=OUTPUT', and is {states!r}")
     return [(text.partition("=")[0], text.partition("=")[2]) for text in texts]

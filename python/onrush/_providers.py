@@ -28,7 +28,7 @@ def get_device() -> str:
 
 
 def set_default_logger_severity(severity: int) -> None:
-    """Has no effect, since Onrush logs nothing."""
+    """Has no effect. Onrush's few warnings go to the logger `onrush`."""
 
 
 def load(

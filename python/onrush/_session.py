@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from onrush import _native, _providers
-from onrush._compile import Dims, States, StrPath, native_options, with_budgets
+from onrush._compile import Dims, States, StrPath, common_keywords
 from onrush._errors import Error, InvalidArgument
 from onrush._generation import Generation, Prompt, encode, natural
 from onrush._options import RunOptions, SessionOptions
@@ -25,6 +25,8 @@ class NodeArg:
 
 @dataclass(frozen=True)
 class ModelMetadata:
+    """The descriptive fields of the ONNX file."""
+
     producer_name: str
     graph_name: str
     graph_description: str
@@ -65,15 +67,16 @@ class InferenceSession:
         """
         self._options = sess_options or SessionOptions()
         dims = {**self._options._dims, **(dim or {})}
-        options = native_options("host", dims, weights, prune, state or {}, disable, strict, tf32)
-        options = with_budgets(options, memory_budget, device_memory_budget)
-        if spill_dir is not None:
-            options = options.with_spill_dir(Path(spill_dir))
-        threads = max(self._options.intra_op_num_threads, 0)
-        if isinstance(path_or_bytes, bytes | bytearray | memoryview):
-            self._load_on = partial(_native.load_bytes, bytes(path_or_bytes), options, threads=threads)
-        else:
-            self._load_on = partial(_native.load, Path(path_or_bytes), options, threads=threads)
+        keywords = common_keywords(
+            dims, weights, prune, state, disable, strict, tf32, memory_budget, device_memory_budget
+        )
+        source = (
+            bytes(path_or_bytes) if isinstance(path_or_bytes, bytes | bytearray | memoryview) else Path(path_or_bytes)
+        )
+        spill_folder = None if spill_dir is None else Path(spill_dir)
+        self._load_on = partial(
+            _native.load, source, keywords, spill_folder, max(self._options.intra_op_num_threads, 0)
+        )
         self._load(providers, provider_options)
 
     def _load(self, providers: _providers.Providers | None, options: _providers.ProviderOptions | None) -> None:

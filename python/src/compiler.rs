@@ -1,106 +1,81 @@
-//! Compiling and loading. Each releases the GIL.
+//! Compiling. `no_compiler.rs` stands in for this module in the runtime-only wheel.
 
 use std::path::PathBuf;
 
+use onrush_runtime::{LoadOptions, Model};
 use pyo3::prelude::*;
 
-use crate::errors::{InvalidArgument, of_compiler, of_runtime};
-use crate::session::Session;
+use crate::errors::{Error, InvalidArgument, InvalidModel, UnsupportedModel, of_runtime, of_system};
+use crate::interrupt::interruptible;
+use crate::load::{Source, size};
 
-#[pyclass(frozen, module = "onrush._native")]
-pub struct Options(onrush::Options);
+pyo3::import_exception!(onrush._errors, NeedsConstants);
 
-#[pymethods]
-impl Options {
-    #[new]
-    #[expect(clippy::too_many_arguments, reason = "they are the keywords of `onrush.compile`")]
-    fn new(
-        target: &str,
-        dims: Vec<(String, i64, i64)>,
-        weights: &str,
-        prune: Option<&str>,
-        states: Vec<(String, String)>,
-        disable: Vec<String>,
-        strict: bool,
-        tf32: bool,
-    ) -> PyResult<Self> {
-        let mut options = onrush::Options::default();
-        options.target = target.parse().map_err(|error| InvalidArgument::new_err(format!("{error}")))?;
-        options.dims = dims.into_iter().map(|(name, low, high)| (name, low..=high)).collect();
-        options.disabled = disable.iter().map(|name| name.parse()).collect::<Result<_, _>>().map_err(of_compiler)?;
-        options.weights = weights.parse().map_err(of_compiler)?;
-        options.prune = prune.map(str::parse).transpose().map_err(of_compiler)?;
-        options.states = states;
-        options.strict = strict;
-        options.tf32 = tf32;
-        Ok(Self(options))
+/// The keywords of `onrush.compile`, as `_compile.keywords` puts them.
+#[derive(FromPyObject)]
+#[pyo3(from_item_all)]
+struct Keywords {
+    target: String,
+    dims: Vec<(String, i64, i64)>,
+    weights: String,
+    prune: Option<String>,
+    states: Vec<(String, String)>,
+    disable: Vec<String>,
+    strict: bool,
+    tf32: bool,
+    memory_budget: Option<String>,
+    device_memory_budget: Option<String>,
+}
+
+fn options(keywords: &Bound<'_, PyAny>) -> PyResult<onrush::Options> {
+    let given: Keywords = keywords.extract()?;
+    let mut options = onrush::Options::default();
+    options.target = given.target.parse().map_err(|error| InvalidArgument::new_err(format!("{error}")))?;
+    options.dims = given.dims.into_iter().map(|(name, low, high)| (name, low..=high)).collect();
+    options.disabled = given.disable.iter().map(|name| name.parse()).collect::<Result<_, _>>().map_err(exception)?;
+    options.weights = given.weights.parse().map_err(exception)?;
+    options.prune = given.prune.as_deref().map(str::parse).transpose().map_err(exception)?;
+    (options.states, options.strict, options.tf32) = (given.states, given.strict, given.tf32);
+    options.memory_budget = size("memory_budget", given.memory_budget)?;
+    options.device_memory_budget = size("device_memory_budget", given.device_memory_budget)?;
+    Ok(options)
+}
+
+/// Writes an artifact, and tells what pruning and rounding have cost. With a stage, it writes that as text instead.
+#[pyfunction]
+pub fn compile(
+    model: PathBuf,
+    output: PathBuf,
+    stage: Option<&str>,
+    keywords: &Bound<'_, PyAny>,
+) -> PyResult<Vec<String>> {
+    let losses = interruptible(keywords.py(), options(keywords)?, |options| match stage {
+        Some(stage) => onrush::emit(&model, stage.parse()?, &output, options).map(|()| vec![]),
+        None => onrush::compile(&model, &output, options).map(|report| report.losses()),
+    });
+    losses?.map_err(exception)
+}
+
+/// Loads an artifact, or an ONNX model through the compile cache.
+pub fn load(source: &Source, keywords: &Bound<'_, PyAny>, load: LoadOptions) -> PyResult<Model> {
+    let mut options = options(keywords)?;
+    options.load = load;
+    let model = interruptible(keywords.py(), options, |options| match source {
+        Source::Bytes(bytes) => onrush::load_bytes(bytes, options),
+        Source::File(path) => onrush::load(path, options),
+    });
+    model?.map_err(exception)
+}
+
+fn exception(error: onrush::Error) -> PyErr {
+    let message = error.to_string();
+    match error {
+        onrush::Error::Invalid(_) => InvalidModel::new_err(message),
+        onrush::Error::Unsupported(_) => UnsupportedModel::new_err(message),
+        onrush::Error::NeedsConstants { inputs, .. } => NeedsConstants::new_err((message, inputs)),
+        onrush::Error::Options(_) => InvalidArgument::new_err(message),
+        onrush::Error::Io { cause, .. } => of_system(&cause, message),
+        onrush::Error::Runtime(error) => of_runtime(error),
+        _ => Error::new_err(message),
     }
-
-    /// The budgets to compile for, or to load an artifact with.
-    fn with_budgets(&self, host: Option<&str>, device: Option<&str>) -> PyResult<Self> {
-        let bytes = |name: &str, size: Option<&str>| {
-            let refuse = |problem| InvalidArgument::new_err(format!("{name} is {:?}: {problem}", size.unwrap_or("")));
-            size.map(|size| size.parse().map(|onrush::Size(bytes)| bytes)).transpose().map_err(refuse)
-        };
-        let (host, device) = (bytes("memory_budget", host)?, bytes("device_memory_budget", device)?);
-        let mut options = self.0.clone();
-        (options.memory_budget, options.load.memory_budget) = (host, host);
-        (options.device_memory_budget, options.load.device_memory_budget) = (device, device);
-        Ok(Self(options))
-    }
-
-    fn with_spill_dir(&self, folder: PathBuf) -> Self {
-        let mut options = self.0.clone();
-        options.load.spill_dir = Some(folder);
-        Self(options)
-    }
-}
-
-impl Options {
-    fn on(&self, device: Option<&str>) -> PyResult<onrush::Options> {
-        let mut options = self.0.clone();
-        options.load.device = device.map(str::parse).transpose().map_err(of_runtime)?;
-        Ok(options)
-    }
-}
-
-/// Tells what pruning and rounding have cost.
-#[pyfunction]
-pub fn compile(py: Python<'_>, model: PathBuf, output: PathBuf, options: &Options) -> PyResult<Vec<String>> {
-    py.detach(|| onrush::compile(&model, &output, &options.0)).map(|report| report.losses()).map_err(of_compiler)
-}
-
-#[pyfunction]
-pub fn emit(py: Python<'_>, model: PathBuf, stage: &str, folder: PathBuf, options: &Options) -> PyResult<()> {
-    py.detach(|| onrush::emit(&model, stage.parse()?, &folder, &options.0)).map_err(of_compiler)
-}
-
-#[pyfunction]
-pub fn load(
-    py: Python<'_>,
-    path: PathBuf,
-    options: &Options,
-    device: Option<&str>,
-    threads: usize,
-) -> PyResult<Session> {
-    let options = options.on(device)?;
-    py.detach(|| onrush::load(&path, &options)).map(|model| Session::new(model, threads)).map_err(of_compiler)
-}
-
-#[pyfunction]
-pub fn load_bytes(
-    py: Python<'_>,
-    bytes: &[u8],
-    options: &Options,
-    device: Option<&str>,
-    threads: usize,
-) -> PyResult<Session> {
-    let options = options.on(device)?;
-    py.detach(|| onrush::load_bytes(bytes, &options)).map(|model| Session::new(model, threads)).map_err(of_compiler)
-}
-
-/// Raises, with the reason, unless this GPU can run models.
-#[pyfunction]
-pub fn check_gpu(py: Python<'_>, index: u32) -> PyResult<()> {
-    py.detach(|| onrush::runtime::cuda_target(index)).map(drop).map_err(of_runtime)
 }

@@ -1,28 +1,14 @@
 //! Turns errors into the package's exceptions.
 
-use onrush::generate;
-use onrush::runtime::{self, ReadError};
+use onrush_generate as generate;
+use onrush_runtime::{self as runtime, ReadError};
 use pyo3::PyErr;
 use pyo3::exceptions::{PyMemoryError, PyOSError};
 
 pyo3::import_exception!(onrush._errors, Error);
 pyo3::import_exception!(onrush._errors, InvalidArgument);
 pyo3::import_exception!(onrush._errors, InvalidModel);
-pyo3::import_exception!(onrush._errors, NeedsConstants);
 pyo3::import_exception!(onrush._errors, UnsupportedModel);
-
-pub fn of_compiler(error: onrush::Error) -> PyErr {
-    let message = error.to_string();
-    match error {
-        onrush::Error::Invalid(_) => InvalidModel::new_err(message),
-        onrush::Error::Unsupported(_) => UnsupportedModel::new_err(message),
-        onrush::Error::NeedsConstants { inputs, .. } => NeedsConstants::new_err((message, inputs)),
-        onrush::Error::Options(_) => InvalidArgument::new_err(message),
-        onrush::Error::Io { cause, .. } => of_system(&cause, message),
-        onrush::Error::Runtime(error) => of_runtime(error),
-        _ => Error::new_err(message),
-    }
-}
 
 pub fn of_runtime(error: runtime::Error) -> PyErr {
     let message = error.to_string();
@@ -49,7 +35,7 @@ pub fn of_generator(error: generate::Error) -> PyErr {
 }
 
 /// Python picks the subclass, such as `FileNotFoundError`, by the number.
-fn of_system(cause: &std::io::Error, message: String) -> PyErr {
+pub fn of_system(cause: &std::io::Error, message: String) -> PyErr {
     match cause.raw_os_error() {
         Some(number) => PyOSError::new_err((number, message)),
         None => PyOSError::new_err(message),

@@ -2,7 +2,7 @@
 
 use std::sync::Mutex;
 
-use onrush::generate::{self, Options};
+use onrush_generate::{self as generate, Options};
 use pyo3::prelude::*;
 
 use crate::errors::of_generator;
@@ -45,6 +45,9 @@ pub struct Generation(Mutex<generate::Generation>);
 impl Generation {
     fn next(&self, py: Python<'_>) -> PyResult<Option<(u32, String)>> {
         let generation = &mut *exclusive(&self.0, "generation")?;
+        while py.detach(|| generation.read_ahead()).map_err(of_generator)? {
+            py.check_signals()?;
+        }
         let token = py.detach(|| generation.next()).transpose().map_err(of_generator)?;
         Ok(token.map(|token| (token.id, token.text)))
     }

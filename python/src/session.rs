@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ffi::c_int;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use onrush::runtime::{self, DType, Model, Tensor, TensorView, Threads};
+use onrush_runtime::{self as runtime, DType, Model, Tensor, TensorView, Threads};
 use pyo3::buffer::PyBuffer;
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedStr;
@@ -102,7 +102,7 @@ impl Session {
     }
 
     fn generator(&self, py: Python<'_>) -> PyResult<Generator> {
-        let generator = py.detach(|| onrush::generate::Generator::with_threads(&self.model, self.threads.clone()));
+        let generator = py.detach(|| onrush_generate::Generator::with_threads(&self.model, self.threads.clone()));
         generator.map(Generator).map_err(of_generator)
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::{Mutex, MutexGuard, TryLockError};
 
-use onrush::runtime::Session;
+use onrush_runtime::Session;
 use pyo3::prelude::*;
 
 use crate::errors::{Error, of_runtime};

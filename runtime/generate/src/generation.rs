@@ -3,7 +3,7 @@
 use std::fmt;
 
 use onrush_artifact::GENERATE_ENTRY;
-use onrush_runtime::{DType, Port, Session, Tensor};
+use onrush_runtime::{DType, Model, Port, Session, Tensor};
 
 use crate::sample::Sampler;
 use crate::text::Detokenizer;
@@ -16,6 +16,7 @@ const PREFILL_CHUNK: usize = 256;
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Token {
+    /// Its number in the vocabulary.
     pub id: u32,
     /// The characters that it completes. There are none for a stop token, or for one that ends inside a character.
     pub text: String,
@@ -27,6 +28,7 @@ pub struct Token {
 pub enum Finish {
     /// The model made a stop token, which was the last item.
     Stop,
+    /// As many tokens were made as [`Options::max_tokens`] allows.
     MaxTokens,
     /// The prompt and the new tokens fill the model's context.
     Context,
@@ -79,24 +81,44 @@ impl Generation {
         self.finish.filter(|_| self.remaining == 0)
     }
 
-    fn make(&mut self) -> Result<Token, Error> {
-        let (model, decoder, config) =
-            (self.session.model().clone(), self.generator.decoder(), self.generator.config());
-        // Under a memory budget, this entry may take fewer tokens at once than the model does.
-        let entry = model.artifact().manifest().entries.iter().find(|entry| entry.name == GENERATE_ENTRY);
-        let port = |input: u32| &entry.map_or(model.inputs(), |entry| &entry.inputs)[input as usize];
-        let most = port(decoder.tokens).shape.last().map_or(1, |extent| extent.max as usize).clamp(1, PREFILL_CHUNK);
-        let mut outputs = Vec::new();
-        for chunk in self.pending.chunks(most) {
-            let places = self.seen as i64..(self.seen + chunk.len()) as i64;
-            let mut inputs = vec![row(port(decoder.tokens), chunk.iter().map(|&id| id.into()).collect())?];
-            for &input in &decoder.positions {
-                inputs.push(row(port(input), places.clone().collect())?);
-            }
-            outputs = self.session.predict(&inputs.iter().map(|(name, it)| (*name, it.view())).collect::<Vec<_>>())?;
-            self.seen += chunk.len();
+    /// Reads one step's worth of the prompt, if more than that is left, and tells whether it did. A caller can so
+    /// attend to other things during a long prompt. For Onrush's own crates.
+    #[doc(hidden)]
+    pub fn read_ahead(&mut self) -> Result<bool, Error> {
+        let is_long = self.remaining > 0 && self.pending.len() > self.step_length();
+        if is_long {
+            self.step().inspect_err(|_| self.fail())?;
         }
+        Ok(is_long)
+    }
 
+    fn fail(&mut self) {
+        (self.remaining, self.finish) = (0, None);
+    }
+
+    /// The most tokens in one step.
+    fn step_length(&self) -> usize {
+        let tokens = input(self.session.model(), self.generator.decoder().tokens);
+        tokens.shape.last().map_or(1, |extent| extent.max as usize).clamp(1, PREFILL_CHUNK)
+    }
+
+    /// Shows the model as many of the pending tokens as one step takes.
+    fn step(&mut self) -> Result<Vec<Tensor>, Error> {
+        let (model, decoder) = (self.session.model().clone(), self.generator.decoder());
+        let count = self.step_length().min(self.pending.len());
+        let mut inputs =
+            vec![row(input(&model, decoder.tokens), self.pending.drain(..count).map(i64::from).collect())?];
+        for &positions in &decoder.positions {
+            inputs.push(row(input(&model, positions), (self.seen as i64..).take(count).collect())?);
+        }
+        self.seen += count;
+        Ok(self.session.predict(&inputs.iter().map(|(name, it)| (*name, it.view())).collect::<Vec<_>>())?)
+    }
+
+    fn make(&mut self) -> Result<Token, Error> {
+        while self.read_ahead()? {}
+        let outputs = self.step()?;
+        let (model, decoder, config) = (self.session.model(), self.generator.decoder(), self.generator.config());
         let states = &model.artifact().manifest().states;
         let logits = decoder.logits as usize - states.iter().filter(|state| state.output < decoder.logits).count();
         let id = self.sampler.pick(outputs[logits].as_slice()?).ok_or_else(|| {
@@ -119,7 +141,7 @@ impl Iterator for Generation {
     type Item = Result<Token, Error>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        (self.remaining > 0).then(|| self.make().inspect_err(|_| (self.remaining, self.finish) = (0, None)))
+        (self.remaining > 0).then(|| self.make().inspect_err(|_| self.fail()))
     }
 }
 
@@ -127,6 +149,12 @@ impl fmt::Debug for Generation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Generation").field("seen", &self.seen).field("finish", &self.finish()).finish_non_exhaustive()
     }
+}
+
+/// Under a memory budget, the entry for generating may take fewer tokens at once than the model does.
+fn input(model: &Model, index: u32) -> &Port {
+    let entry = model.artifact().manifest().entries.iter().find(|entry| entry.name == GENERATE_ENTRY);
+    &entry.map_or(model.inputs(), |entry| &entry.inputs)[index as usize]
 }
 
 /// Integers for a port, along its last axis.
