@@ -15,12 +15,23 @@ pub enum Error {
     Unsupported(String),
     /// The values of these inputs set axes or ranks, so the model compiles only once they are constants.
     #[error("{message}")]
-    NeedsConstants { message: String, inputs: Vec<String> },
+    NeedsConstants {
+        /// The complete message.
+        message: String,
+        /// The names of the inputs.
+        inputs: Vec<String>,
+    },
     /// An option is misspelt, or does not fit the model.
     #[error("{0}")]
     Options(String),
+    /// A file cannot be read or written.
     #[error("{}: {cause}", path.display())]
-    Io { path: PathBuf, cause: io::Error },
+    Io {
+        /// The file or folder.
+        path: PathBuf,
+        /// What the system said.
+        cause: io::Error,
+    },
     /// The artifact could not be loaded.
     #[error(transparent)]
     Runtime(#[from] onrush_runtime::Error),

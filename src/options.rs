@@ -21,6 +21,7 @@ pub type Progress = Arc<dyn Fn(&str, u64, u64) + Send + Sync>;
 #[derive(Clone)]
 #[non_exhaustive]
 pub struct Options {
+    /// The processor to generate code for.
     pub target: Target,
     /// More targets, whose code lies beside the first's over the same weights. The runtime picks the best for its host.
     pub other_targets: Vec<Target>,
@@ -28,8 +29,11 @@ pub struct Options {
     pub dims: Vec<(String, RangeInclusive<i64>)>,
     /// Pairs of an input and the output that a step carries into it, besides the caches that the compiler finds.
     pub states: Vec<(String, String)>,
+    /// The optional passes to leave out.
     pub disabled: Vec<Pass>,
+    /// How narrow to store the weights.
     pub weights: Weights,
+    /// Which weights to set to zero first. It is lossy.
     pub prune: Option<Prune>,
     /// Never skip work whose factor is zero, since the other factor could be a NaN or an infinity.
     pub strict: bool,
@@ -40,6 +44,7 @@ pub struct Options {
     pub memory_budget: Option<u64>,
     /// The same for what a model and one session allocate on a GPU.
     pub device_memory_budget: Option<u64>,
+    /// What to tell of each stage as it goes.
     pub progress: Option<Progress>,
     /// How [`load`](crate::load) loads the artifact. If it names a GPU and the target is the host, an ONNX model is
     /// compiled for that GPU. [`compile`](crate::compile) ignores it.
@@ -225,9 +230,13 @@ macro_rules! named {
 named! {
     /// A pass that may be left out. The results stay correct without it.
     Pass, "pass":
+    /// Without it the graph is not rewritten, and attention is not recognised.
     Simplify = "simplify",
+    /// Without it every tensor keeps the model's order of axes.
     Layout = "layout",
+    /// Without it each op that is not a view is a kernel of its own.
     Fusion = "fusion",
+    /// Without it 3x3 convolutions are computed directly.
     Winograd = "winograd",
     /// Without it a step copies each cache, which then cannot be truncated.
     State = "state",
@@ -238,12 +247,19 @@ named! {
 named! {
     /// A form that a model takes on its way to machine code.
     Stage, "stage":
+    /// The optimised graphs.
     Graph = "graph",
+    /// The loops and scalar expressions of each kernel.
     Kernels = "kernels",
+    /// The steps that the runtime follows.
     Plan = "plan",
+    /// Each kernel as MLIR, before it is lowered.
     Mlir = "mlir",
+    /// Each kernel as optimised LLVM IR.
     Llvm = "llvm",
+    /// Assembly, for a CPU.
     Asm = "asm",
+    /// PTX, for a GPU.
     Ptx = "ptx",
 }
 
@@ -252,7 +268,9 @@ named! {
     Weights, "form of weights":
     /// As narrow as they can be with no change to any element.
     Exact = "exact",
+    /// Rounded to IEEE half floats.
     F16 = "f16",
+    /// Rounded to bfloat16.
     BF16 = "bf16",
     /// In blocks of 32 with a scale each. Convolutions stay exact.
     Int8 = "int8",

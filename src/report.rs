@@ -39,16 +39,21 @@ pub struct Report {
 #[derive(Clone, Debug, serde::Serialize)]
 #[non_exhaustive]
 pub struct Part {
+    /// As `--target` names it.
     pub target: String,
+    /// It is 0 unless the model is sharded.
     pub rank: u32,
     /// The weights that it reads. Other parts may read the same.
     pub weight_bytes: u64,
+    /// How many distinct kernels it calls.
     pub kernels: usize,
 }
 
+/// How a model keeps to its memory budget.
 #[derive(Clone, Debug, serde::Serialize)]
 #[non_exhaustive]
 pub struct Offload {
+    /// The budget that it was compiled for.
     pub budget_bytes: u64,
     /// The weights that stay in the file at that budget, with two threads.
     pub streamed_bytes: u64,
@@ -76,7 +81,9 @@ pub struct Loss {
     pub tensors: usize,
     /// Over all of them together.
     pub error: f64,
+    /// The name of the tensor with the largest error.
     pub worst_tensor: String,
+    /// That tensor's error.
     pub worst_error: f64,
 }
 

@@ -12,7 +12,12 @@ use crate::Device;
 pub enum Error {
     /// The file is missing, damaged, too new, or not an artifact.
     #[error("{}{cause}", path.as_ref().map(|path| format!("{}: ", path.display())).unwrap_or_default())]
-    Artifact { path: Option<PathBuf>, cause: ReadError },
+    Artifact {
+        /// The file, unless the artifact was given as bytes.
+        path: Option<PathBuf>,
+        /// What is wrong with it.
+        cause: ReadError,
+    },
     /// The artifact is sound, but this machine cannot run it.
     #[error("{0}")]
     Unsupported(String),
@@ -21,19 +26,34 @@ pub enum Error {
     Input(String),
     /// The run needs more memory than the system will give.
     #[error("out of memory: cannot allocate {bytes} bytes; check the inputs' sizes, and any input that sets a size")]
-    OutOfMemory { bytes: usize },
+    OutOfMemory {
+        /// The size of the allocation that failed.
+        bytes: usize,
+    },
     /// The model or the run needs more of a GPU's memory than is free.
     #[error(
         "out of memory on {device}: cannot allocate {bytes} bytes, with {free} free; end other work on the GPU, use \
          smaller inputs, or compile with narrower --weights or a --device-memory-budget"
     )]
-    OutOfDeviceMemory { device: Device, bytes: usize, free: usize },
+    OutOfDeviceMemory {
+        /// The GPU.
+        device: Device,
+        /// The size of the allocation that failed.
+        bytes: usize,
+        /// The bytes that the driver reported as free.
+        free: usize,
+    },
     /// A GPU's driver reported a failure.
     #[error("{0}")]
     Device(String),
     /// The file that a state lies in cannot be made, written or read.
     #[error("cannot spill the model's state to a file in {}: {cause}; --spill-dir chooses another folder", folder.display())]
-    Spill { folder: PathBuf, cause: std::io::Error },
+    Spill {
+        /// Where the file was to lie.
+        folder: PathBuf,
+        /// What the system said.
+        cause: std::io::Error,
+    },
     /// The plan contradicted itself, which is a fault of the compiler.
     #[error("internal error: {0}; please report this with the model and its inputs")]
     Internal(String),

@@ -16,6 +16,8 @@
 //!
 //! An artifact holds machine code. Load only those that you would trust as a shared library.
 
+#![warn(missing_docs)]
+
 mod choose;
 mod code;
 mod cpu;

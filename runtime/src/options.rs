@@ -26,6 +26,7 @@ pub struct LoadOptions {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Device {
+    /// This machine's own cores.
     Cpu,
     /// An NVIDIA GPU, numbered as the driver numbers those that the process can see.
     Cuda(u32),

@@ -14,6 +14,7 @@ pub struct KernelProfile {
     pub kernel: String,
     /// The model's nodes that the step computes.
     pub nodes: Vec<String>,
+    /// How often the step was taken.
     pub calls: u64,
     /// By the wall clock.
     pub time: Duration,

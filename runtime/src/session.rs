@@ -36,10 +36,12 @@ impl Session {
         Self { model: model.clone(), threads, bindings: Vec::new(), workspace: Workspace::new(model), held: Vec::new() }
     }
 
+    /// The model that it runs.
     pub fn model(&self) -> &Model {
         &self.model
     }
 
+    /// The threads that it runs on.
     pub fn threads(&self) -> &Threads {
         &self.threads
     }

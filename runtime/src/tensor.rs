@@ -10,6 +10,7 @@ use crate::memory::{Block, Recycler};
 
 /// A Rust type that is laid out as one of the [`DType`]s.
 pub trait Element: Copy + sealed::Sealed {
+    /// The type that a tensor of these has.
     const DTYPE: DType;
 }
 
@@ -57,14 +58,17 @@ impl<'a> TensorView<'a> {
         Ok(Self { dtype, shape, bytes })
     }
 
+    /// The type of the elements.
     pub fn dtype(&self) -> DType {
         self.dtype
     }
 
+    /// The size of each axis.
     pub fn shape(&self) -> &'a [usize] {
         self.shape
     }
 
+    /// The elements, dense and in row-major order.
     pub fn bytes(&self) -> &'a [u8] {
         self.bytes
     }
@@ -146,23 +150,28 @@ impl Tensor {
         std::mem::take(&mut self.block)
     }
 
+    /// Borrows it, as an input is given.
     pub fn view(&self) -> TensorView<'_> {
         TensorView { dtype: self.dtype, shape: &self.shape, bytes: self.bytes() }
     }
 
+    /// The type of the elements.
     pub fn dtype(&self) -> DType {
         self.dtype
     }
 
+    /// The size of each axis.
     pub fn shape(&self) -> &[usize] {
         &self.shape
     }
 
+    /// The elements, dense and in row-major order.
     pub fn bytes(&self) -> &[u8] {
         // SAFETY: every constructor fills the block.
         unsafe { std::slice::from_raw_parts(self.block.as_ptr(), self.block.len()) }
     }
 
+    /// The same, to write to.
     pub fn bytes_mut(&mut self) -> &mut [u8] {
         // SAFETY: every constructor fills the block, and `self` is borrowed exclusively.
         unsafe { std::slice::from_raw_parts_mut(self.block.as_ptr(), self.block.len()) }

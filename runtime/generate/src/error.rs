@@ -10,6 +10,7 @@ pub enum Error {
     /// The prompt or an option is refused.
     #[error("{0}")]
     Input(String),
+    /// A step of the model failed.
     #[error(transparent)]
     Runtime(#[from] onrush_runtime::Error),
 }

@@ -58,6 +58,7 @@ impl Threads {
         Self(Arc::new(Pool { count, active: count.min(cores), workers: Mutex::new(None) }))
     }
 
+    /// How many threads were asked for, the caller's among them.
     pub fn count(&self) -> usize {
         self.0.count
     }
