@@ -19,7 +19,7 @@ def compile(
     model: StrPath,
     output: StrPath | None = None,
     *,
-    target: str = "host",
+    target: str | Iterable[str] = "host",
     dim: Dims | None = None,
     weights: str = "exact",
     prune: float | str | None = None,
@@ -43,7 +43,7 @@ def compile(
         raise InvalidArgument("emit needs an output folder")
     path = Path(model).with_suffix(".rush") if output is None else Path(output)
     keywords = common_keywords(dim, weights, prune, state, disable, strict, tf32, memory_budget, device_memory_budget)
-    for loss in _native.compile(Path(model), path, emit, {**keywords, "target": target}):
+    for loss in _native.compile(Path(model), path, emit, {**keywords, "targets": _listed(target)}):
         logging.getLogger("onrush").warning("%s", loss)
     return path
 
@@ -61,7 +61,7 @@ def common_keywords(
 ) -> dict[str, Any]:
     """What `compile` and `InferenceSession` both take, in the form of the native module's `Keywords`."""
     return {
-        "target": "host",
+        "targets": ["host"],
         "dims": [(name, *_bounds(name, sizes)) for name, sizes in (dim or {}).items()],
         "weights": weights,
         "prune": _text(prune),

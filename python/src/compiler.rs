@@ -11,11 +11,11 @@ use crate::load::{Source, size};
 
 pyo3::import_exception!(onrush._errors, NeedsConstants);
 
-/// The keywords of `onrush.compile`, as `_compile.keywords` puts them.
+/// The keywords of `onrush.compile`, as `_compile.py` puts them.
 #[derive(FromPyObject)]
 #[pyo3(from_item_all)]
 struct Keywords {
-    target: String,
+    targets: Vec<String>,
     dims: Vec<(String, i64, i64)>,
     weights: String,
     prune: Option<String>,
@@ -30,7 +30,9 @@ struct Keywords {
 fn options(keywords: &Bound<'_, PyAny>) -> PyResult<onrush::Options> {
     let given: Keywords = keywords.extract()?;
     let mut options = onrush::Options::default();
-    options.target = given.target.parse().map_err(|error| InvalidArgument::new_err(format!("{error}")))?;
+    let target = |name: &String| name.parse().map_err(|error| InvalidArgument::new_err(format!("{error}")));
+    let (first, others) = given.targets.split_first().ok_or_else(|| InvalidArgument::new_err("target is empty"))?;
+    (options.target, options.other_targets) = (target(first)?, others.iter().map(target).collect::<PyResult<_>>()?);
     options.dims = given.dims.into_iter().map(|(name, low, high)| (name, low..=high)).collect();
     options.disabled = given.disable.iter().map(|name| name.parse()).collect::<Result<_, _>>().map_err(exception)?;
     options.weights = given.weights.parse().map_err(exception)?;

@@ -36,10 +36,17 @@ def test_options_reach_the_compiler(path, tmp_path):
     assert list(onrush.compile(path, tmp_path / "plan", emit="plan").iterdir())
 
 
+def test_one_artifact_serves_several_targets(path):
+    with pytest.raises(onrush.UnsupportedModel, match="aarch64"):
+        result(onrush.compile(path, target="aarch64"))
+    assert result(onrush.compile(path, target=["aarch64", "x86-64-v2"])) == [[11, 22]]
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
         ({"target": "pentium"}, "unknown target 'pentium'"),
+        ({"target": []}, "target is empty"),
         ({"disable": "speed"}, "unknown pass 'speed'"),
         ({"dim": {"batch": (4, 2)}}, "dim 'batch' must be"),
         ({"dim": {"batch": 1.5}}, "dim 'batch' must be"),
