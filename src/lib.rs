@@ -17,6 +17,7 @@ mod output;
 #[doc(hidden)]
 pub mod pipeline;
 mod report;
+mod shard;
 mod source;
 mod text;
 #[doc(hidden)]
@@ -33,6 +34,7 @@ pub use onrush_ir::Target;
 pub use onrush_runtime as runtime;
 pub use options::{Options, Pass, Progress, Prune, Stage, Weights};
 pub use report::{Loss, Offload, Part, Report};
+pub use shard::Shard;
 use source::Source;
 
 /// Compiles an ONNX model to an artifact. An earlier file at `output` stays untouched unless this succeeds.

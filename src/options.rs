@@ -12,7 +12,7 @@ use onrush_ir::{DType, Gpu};
 use onrush_passes::{Pruning, Rounding};
 
 use crate::runtime::{self, Device, LoadOptions};
-use crate::{Error, Target};
+use crate::{Error, Shard, Target};
 
 /// Is told the name of the stage in hand, how much of it is done, and its total. Any thread may call it.
 pub type Progress = Arc<dyn Fn(&str, u64, u64) + Send + Sync>;
@@ -35,6 +35,8 @@ pub struct Options {
     pub weights: Weights,
     /// Which weights to set to zero first. It is lossy.
     pub prune: Option<Prune>,
+    /// How to split the model over ranks. `onrush-mpi` runs such an artifact.
+    pub shard: Option<Shard>,
     /// Never skip work whose factor is zero, since the other factor could be a NaN or an infinity.
     pub strict: bool,
     /// Let a GPU's tensor cores round `f32` factors to 11 significant bits.
@@ -61,6 +63,7 @@ impl Default for Options {
             disabled: Vec::new(),
             weights: Weights::Exact,
             prune: None,
+            shard: None,
             strict: false,
             tf32: false,
             memory_budget: None,
@@ -74,6 +77,12 @@ impl Default for Options {
 impl Options {
     /// The options for compiling a model that is to be loaded here and now.
     pub(crate) fn for_device(&self) -> Result<Self, Error> {
+        if let Some(shard) = self.shard.as_ref().filter(|shard| shard.ranks() > 1) {
+            let advice = format!("compile it, and run that with `mpirun -np {} onrush-mpi`", shard.ranks());
+            return Err(Error::Options(format!(
+                "a model that is split by {shard} cannot run in one process; {advice}"
+            )));
+        }
         let mut options = self.clone();
         options.memory_budget = self.memory_budget.or(self.load.memory_budget);
         options.device_memory_budget = self.device_memory_budget.or(self.load.device_memory_budget);
@@ -156,6 +165,7 @@ impl Options {
             disabled,
             weights,
             prune,
+            shard,
             strict,
             tf32,
             memory_budget,
@@ -163,7 +173,7 @@ impl Options {
             progress: _,
             load: _,
         } = self;
-        other_targets.hash(hasher);
+        (other_targets, shard).hash(hasher);
         (target, dims, states, disabled, weights, prune, strict, tf32, memory_budget, device_memory_budget)
             .hash(hasher);
     }

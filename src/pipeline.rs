@@ -4,12 +4,14 @@ use std::path::Path;
 
 use onrush_backends::{self as backends, Cache};
 use onrush_ir::{Graph, Model};
+use onrush_passes::parallel::Mesh;
 use onrush_passes::{self as passes, Lowered, Program, Rounding, Settings};
 
 use crate::companions::Companion;
 use crate::draft::{self, Draft};
 use crate::report::Losses;
 pub use crate::report::host_steps;
+use crate::shard::Choice;
 use crate::{Error, Options, Pass, Report, budget};
 
 /// Compiles an imported model to an artifact.
@@ -25,17 +27,29 @@ pub(crate) fn compile_with(
     options: &Options,
 ) -> Result<Report, Error> {
     options.check()?;
-    let (cache, mut drafts, mut losses) = (Cache::default(), vec![], vec![]);
+    let (cache, mut drafts, mut first) = (Cache::default(), vec![], None);
     for options in &options.by_target() {
-        let (program, lost) = optimize(model.clone(), options)?;
-        losses.push(lost);
-        drafts.push(plan(program, files, options, &cache)?);
+        let (program, losses) = prepare(model.clone(), options)?;
+        let mesh = mesh(&program, options)?;
+        for (rank, program) in (0..).zip(shard(program, &mesh)?) {
+            let mut draft = plan(finish(program, options)?, files, options, &cache)?;
+            draft.rank = rank;
+            drafts.push(draft);
+        }
+        first.get_or_insert((mesh, losses));
     }
-    Ok(draft::write(drafts, "", files, output, options, &cache)?.with_losses(&losses[0]))
+    let (mesh, losses) = first.expect("there is a target");
+    Ok(draft::write(drafts, &mesh.to_string(), files, output, options, &cache)?.with_losses(&losses))
 }
 
-/// The passes from graph to graph, and what changing the weights has cost.
-pub fn optimize(mut model: Model, options: &Options) -> Result<(Program, Losses), Error> {
+/// All the passes from graph to graph, for a model that is not split over ranks.
+pub fn optimize(model: Model, options: &Options) -> Result<(Program, Losses), Error> {
+    let (program, losses) = prepare(model, options)?;
+    Ok((finish(program, options)?, losses))
+}
+
+/// The passes that see the whole model, and what changing the weights has cost.
+pub fn prepare(mut model: Model, options: &Options) -> Result<(Program, Losses), Error> {
     options.report("optimising", 0, 1);
     options.check()?;
     verify(&model, "import")?;
@@ -64,12 +78,40 @@ pub fn optimize(mut model: Model, options: &Options) -> Result<(Program, Losses)
     let mut model = passes::share(&model);
     verify(&model, "share")?;
     options.report("encoding weights", 0, 1);
-    let rounding =
-        passes::encode(&mut model, &options.processor(), options.weights.rounding(), options.budget().is_some());
+    let rounding = passes::encode(&mut model, options.weights.rounding());
     verify(&model, "encode")?;
     let mut program = passes::state(model, &options.states, options.runs(Pass::State)).map_err(Error::Options)?;
     program.entries.iter().try_for_each(|(_, model)| verify(model, "state"))?;
     program.sparsity = notes;
+    Ok((program, Losses { pruning, rounding }))
+}
+
+/// The ranks, and what they split.
+pub(crate) fn mesh(_program: &Program, options: &Options) -> Result<Mesh, Error> {
+    match options.shard.as_ref().map(|shard| &shard.0) {
+        None => Ok(Mesh::new(&[])),
+        Some(Choice::Kinds(kinds)) => Ok(Mesh::new(kinds)),
+        Some(Choice::Auto(_)) => Err(Error::Options("give the kinds to shard by".into())),
+    }
+}
+
+/// The program of each rank.
+pub fn shard(program: Program, mesh: &Mesh) -> Result<Vec<Program>, Error> {
+    if mesh.ranks() == 1 {
+        return Ok(vec![program]);
+    }
+    let ranks: Vec<usize> = (0..mesh.ranks()).collect();
+    let programs = passes::parallel::shard(&program, mesh, &ranks).map_err(Error::Options)?;
+    programs.iter().flat_map(|program| &program.entries).try_for_each(|(_, model)| verify(model, "shard"))?;
+    Ok(programs)
+}
+
+/// The passes that fit one rank's graphs to the target.
+pub fn finish(mut program: Program, options: &Options) -> Result<Program, Error> {
+    for (_, model) in &mut program.entries {
+        passes::lay_tables(model, &settings(options));
+        verify(model, "tables")?;
+    }
     if options.runs(Pass::Sparsity) {
         passes::sparsify(&mut program, &settings(options));
     }
@@ -80,7 +122,7 @@ pub fn optimize(mut model: Model, options: &Options) -> Result<(Program, Losses)
         passes::layout(model, &settings(options));
         verify(model, "layout")?;
     }
-    Ok((program, Losses { pruning, rounding }))
+    Ok(program)
 }
 
 /// From graphs to the plans that an artifact holds, within the budget if there is one.

@@ -6,6 +6,7 @@ use std::path::Path;
 use onrush_artifact::MAIN_ENTRY;
 use onrush_backends::{self as backends, Form};
 use onrush_ir::Model;
+use onrush_passes::Program;
 
 use crate::companions::Companion;
 use crate::{Error, Options, Stage, pipeline};
@@ -21,9 +22,16 @@ pub(crate) fn emit(
     let [options] = &options.by_target()[..] else {
         return Err(Error::Options("a stage is emitted for one target at a time; give --target once".into()));
     };
-    let files = files(model, companions, stage, options)?;
+    let mut all = Vec::from_iter((stage == Stage::Graph).then(|| ("imported.txt".to_owned(), format!("{model:#}"))));
+    let (program, _) = pipeline::prepare(model, options)?;
+    let mesh = pipeline::mesh(&program, options)?;
+    for (rank, program) in pipeline::shard(program, &mesh)?.into_iter().enumerate() {
+        let prefix = if mesh.ranks() > 1 { format!("rank{rank}_") } else { String::new() };
+        let files = files(pipeline::finish(program, options)?, companions, stage, options)?;
+        all.extend(files.into_iter().map(|(name, text)| (format!("{prefix}{name}"), text)));
+    }
     fs::create_dir_all(folder).map_err(Error::io(folder))?;
-    files.into_iter().try_for_each(|(name, text)| {
+    all.into_iter().try_for_each(|(name, text)| {
         let path = folder.join(name);
         fs::write(&path, text).map_err(Error::io(&path))
     })
@@ -33,23 +41,17 @@ fn prefix(entry: &str) -> String {
     if entry == MAIN_ENTRY { String::new() } else { format!("{entry}_") }
 }
 
-/// The name and the text of each file.
+/// The name and the text of each of a rank's files.
 fn files(
-    model: Model,
+    program: Program,
     companions: &[Companion],
     stage: Stage,
     options: &Options,
 ) -> Result<Vec<(String, String)>, Error> {
-    let imported = (stage == Stage::Graph).then(|| format!("{model:#}"));
-    let (program, _) = pipeline::optimize(model, options)?;
     let draft = pipeline::plan(program, companions, options, &Default::default())?;
-    if let Some(imported) = imported {
-        let entries = draft
-            .program
-            .entries
-            .iter()
-            .map(|(name, model)| (format!("{}optimized.txt", prefix(name)), format!("{model:#}")));
-        return Ok([("imported.txt".into(), imported)].into_iter().chain(entries).collect());
+    if stage == Stage::Graph {
+        let file = |(name, model): &(&str, Model)| (format!("{}optimized.txt", prefix(name)), format!("{model:#}"));
+        return Ok(draft.program.entries.iter().map(file).collect());
     }
 
     let names = draft.kernels.iter().enumerate().map(|(position, kernel)| backends::name(position, kernel));

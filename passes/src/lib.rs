@@ -10,6 +10,7 @@ mod layout;
 mod lower;
 mod memory;
 mod offload;
+pub mod parallel;
 mod quantize;
 mod share;
 mod simplify;
@@ -19,7 +20,7 @@ mod sparsity;
 mod state;
 mod tile;
 
-pub use encode::{Loss, Rounding, encode, halve};
+pub use encode::{Loss, Rounding, encode, halve, lay_tables};
 pub use experts::group_experts;
 pub use fold::fold;
 pub use layout::layout;

@@ -7,7 +7,7 @@ use std::str::FromStr;
 use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use onrush::runtime::{LoadOptions, Model};
-use onrush::{Options, Pass, Prune, Target, Weights};
+use onrush::{Options, Pass, Prune, Shard, Target, Weights};
 use onrush_artifact::MAX_ELEMENTS;
 use onrush_run::{Failure, Result};
 
@@ -35,6 +35,9 @@ pub struct CompilerArgs {
     /// Zero the smallest weights of products: a share such as 0.8, or two in each four; compile reports the error
     #[arg(long, value_name = "SHARE|2:4", allow_negative_numbers = true)]
     prune: Option<Prune>,
+    /// Split the model over the ranks of onrush-mpi: tensor, pipeline, data, sequence and expert compose; or auto=N
+    #[arg(long, value_name = "KIND=N[,...]")]
+    shard: Option<Shard>,
     /// Carry an output into an input on the next step; caches are found without this; repeatable
     #[arg(long, value_name = "INPUT=OUTPUT", value_parser = parse_state)]
     state: Vec<(String, String)>,
@@ -63,6 +66,7 @@ impl CompilerArgs {
         options.disabled = self.disable.clone();
         options.weights = self.weights.unwrap_or(options.weights);
         options.prune = self.prune;
+        options.shard = self.shard.clone();
         options.strict = self.strict;
         options.tf32 = self.tf32;
         options.progress = Some(progress.callback());
@@ -88,6 +92,7 @@ impl CompilerArgs {
         let any_given = !self.target.is_empty()
             || self.weights.is_some()
             || self.prune.is_some()
+            || self.shard.is_some()
             || !self.state.is_empty()
             || !self.disable.is_empty()
             || self.strict

@@ -2,8 +2,8 @@
 //!
 //! A matrix is stored narrow whenever that loses nothing: as half floats, or as the codes and scales that it was made
 //! from. The user may also have weights rounded so that they can be. Kernels widen them in registers, so the graph goes
-//! on computing in `F32`. A table that is a product's matrix transposed, as a tied embedding is, is read from the
-//! product's packed copy.
+//! on computing in `F32`. A table that is narrow, or that is a product's matrix transposed as a tied embedding is,
+//! becomes a view of such a matrix. [`lay_tables`] later has it read from what is stored of that.
 
 mod exact;
 mod halve;
@@ -19,23 +19,17 @@ pub(crate) use exact::is_quantized;
 pub use halve::halve;
 pub(crate) use loss::Change;
 pub use loss::Loss;
-use onrush_ir::kernel::Tile;
-use onrush_ir::{DType, Dim, Graph, Model, Op, Target, Value, Weight};
+use onrush_ir::{DType, Graph, Model, Op, Value, Weight};
 pub(crate) use round::BLOCK as ROUNDED_BLOCK;
 pub use round::Rounding;
-
-use crate::offload::is_read_by_row;
+pub use table::lay_tables;
 
 /// Smaller weights are not worth narrowing, and are often the ones that results are most sensitive to.
 const LEAST_ELEMENTS: usize = 4096;
 
 /// Encodes the weights of every variant alike, and tells what the rounding has cost.
-///
-/// If weights are streamed, a table keeps its rows together even if it is tied, since a row of a packed matrix is spread
-/// over a whole panel.
-pub fn encode(model: &mut Model, target: &Target, rounding: Option<Rounding>, streams: bool) -> Loss {
-    let packed = packed_matrices(model);
-    let mut encoder = Encoder { target, rounding, streams, packed, done: HashMap::new(), loss: Loss::default() };
+pub fn encode(model: &mut Model, rounding: Option<Rounding>) -> Loss {
+    let mut encoder = Encoder { rounding, packed: packed_matrices(model), done: HashMap::new(), loss: Loss::default() };
     for variant in &mut model.variants {
         variant.graph = variant.graph.rewrite_nested(&mut |graph| encoder.rewrite(graph));
     }
@@ -59,16 +53,14 @@ fn packed_matrices(model: &Model) -> HashMap<Weight, DType> {
     packed
 }
 
-struct Encoder<'a> {
-    target: &'a Target,
+struct Encoder {
     rounding: Option<Rounding>,
-    streams: bool,
     packed: HashMap<Weight, DType>,
     done: HashMap<Weight, Weight>,
     loss: Loss,
 }
 
-impl Encoder<'_> {
+impl Encoder {
     fn rewrite(&mut self, old: &Graph) -> Graph {
         // Equal constants are one node, so every use of one gets the form that knows its encoding.
         let is_multiplier = |user: &Value, value: Value| {
@@ -100,23 +92,15 @@ impl Encoder<'_> {
             .as_constant(node.operands[0])
             .filter(|table| table.shape().len() == 2 && !table.is_empty())?
             .transposed();
-        let columns = Dim::new(matrix.shape()[1] as i64);
-        let tile = self.packed.get(&matrix).map(|&lhs| Tile::choose(self.target, [lhs, matrix.dtype()], &columns));
+        let is_tied = self.packed.contains_key(&matrix);
         // Only a table that is picked from by whole rows is known to hold embeddings, which bear rounding.
         let picks_rows = node.operands.len() == 2 && node.ty.shape.last() == old.shape(node.operands[0]).last();
-        let matrix = if tile.is_some() || picks_rows { self.encoded(&matrix) } else { matrix };
-        let by_row = self.streams && is_read_by_row(old, value);
-        if (tile.is_none() || by_row) && matrix.encoding().is_none() {
-            return None;
-        }
+        let matrix =
+            (is_tied || picks_rows).then(|| self.encoded(&matrix)).filter(|it| is_tied || it.encoding().is_some())?;
         let mut operands: Vec<Value> = node.operands.iter().map(|operand| new[operand.index()]).collect();
-        if by_row {
-            return Some(table::pick_rows(graph, &matrix, &node.op, operands[1]));
-        }
-        Some(table::pick(graph, &matrix, tile, &mut |graph, table| {
-            operands[0] = table;
-            graph.add(node.op.clone(), &operands, onrush_ir::Type::new(graph.dtype(table), &node.ty.shape[..]))
-        }))
+        let matrix = graph.constant(matrix);
+        operands[0] = graph.transpose(matrix, &[1, 0]);
+        Some(graph.add(node.op.clone(), &operands, node.ty.clone()))
     }
 
     fn encoded(&mut self, weight: &Weight) -> Weight {

@@ -4,13 +4,50 @@
 
 use onrush_ir::dim::dims;
 use onrush_ir::kernel::{Dot, Tile};
-use onrush_ir::{Binary, DType, Dim, Encoding, Graph, Op, Scalar, Tensor, Type, Value, Weight};
+use onrush_ir::{Binary, DType, Dim, Encoding, Graph, Model, Op, Scalar, Tensor, Type, Value, Weight};
+
+use super::packed_matrices;
+use crate::Settings;
+use crate::offload::is_read_by_row;
 
 /// Packing with this tile only transposes.
 const ONE_COLUMN: Tile = Tile { rows: 1, columns: 1, lanes: 1, dot: Dot::Single };
 
+/// Rewrites each gather from a transposed matrix to read the form in which the matrix is stored for the target.
+///
+/// If weights are streamed, a table keeps its rows together even if it is tied, since a row of a packed matrix is spread
+/// over a whole panel.
+pub fn lay_tables(model: &mut Model, settings: &Settings) {
+    let packed = packed_matrices(model);
+    let mut rewrite = |old: &Graph| {
+        old.rebuild(|graph, value, new| {
+            let node = &old[value];
+            let table = &old[*node.operands.first().filter(|_| matches!(node.op, Op::Gather { .. }))?];
+            let matrix = old
+                .as_constant(*table.operands.first()?)
+                .filter(|_| table.op == Op::Transpose { order: vec![1, 0] })?;
+            let mut operands: Vec<Value> = node.operands.iter().map(|operand| new[operand.index()]).collect();
+            let mut gather = |graph: &mut Graph, table: Value| {
+                operands[0] = table;
+                graph.add(node.op.clone(), &operands, Type::new(graph.dtype(table), &node.ty.shape[..]))
+            };
+            let by_rows = graph.constant(matrix.transposed());
+            let plain = gather(graph, by_rows);
+            let is_read_by_row = settings.streams && is_read_by_row(graph, plain);
+            let columns = Dim::new(matrix.shape()[1] as i64);
+            let tile = packed.get(matrix).map(|&lhs| Tile::choose(&settings.target, [lhs, matrix.dtype()], &columns));
+            Some(match matrix.encoding() {
+                None if is_read_by_row || tile.is_none() => plain,
+                _ if is_read_by_row => pick_rows(graph, matrix, &node.op, new[node.operands[1].index()]),
+                _ => pick(graph, matrix, tile, &mut gather),
+            })
+        })
+    };
+    model.variants.iter_mut().for_each(|variant| variant.graph = variant.graph.rewrite_nested(&mut rewrite));
+}
+
 /// What `gather` gives for the transpose of `matrix`. `tile` is that of the product that shares the matrix.
-pub(super) fn pick(
+fn pick(
     graph: &mut Graph,
     matrix: &Weight,
     tile: Option<Tile>,
@@ -27,7 +64,7 @@ pub(super) fn pick(
 }
 
 /// The same for a gather of whole rows, at `index`. It gathers rows of each part as that is stored.
-pub(super) fn pick_rows(graph: &mut Graph, matrix: &Weight, gather: &Op, index: Value) -> Value {
+fn pick_rows(graph: &mut Graph, matrix: &Weight, gather: &Op, index: Value) -> Value {
     let (shape, last) = (graph.shape(index).to_vec(), graph.rank(index) - 1);
     let with = |sizes: &[i64]| [&shape[..last], &dims(sizes)].concat();
     widen(graph, matrix, ONE_COLUMN, &mut |graph, part| {

@@ -9,6 +9,7 @@ use onrush_ir::{Binary, DType, Dim, Graph, Op, Reducer, Scalar, Symbol, Tensor, 
 
 use super::gate::Routing;
 use super::merge::{Recipe, Step, width_in};
+use super::tables::routing_tables;
 use super::term::{EXPERT, FEATURE, SLOT, feature, row_number};
 
 pub struct Mixture {
@@ -123,21 +124,8 @@ impl<'a> Lines<'a> {
         self.expert =
             self.expert.or_else(|| Some(if is_total { group } else { self.graph.binary(Binary::Min, group, last) }));
 
-        let (graph, groups) = (&mut *self.graph, Dim::new((experts + usize::from(!is_total)) as i64));
-        let (list, pairs) =
-            (graph.reshape(group, std::slice::from_ref(&self.count)), [groups.clone(), self.count.clone()]);
-        let (own, other) = (graph.iota(&pairs, 0), graph.broadcast(list, &pairs));
-        let [starts, counts] = [Binary::Less, Binary::Equal].map(|comparison| {
-            let counts = graph.binary(comparison, other, own);
-            let ones = graph.cast(counts, DType::I64);
-            let total = graph.reduce(Reducer::Sum, ones, &[1]);
-            graph.reshape(total, std::slice::from_ref(&groups))
-        });
-        let one = graph.dim_value(&Dim::ONE);
-        let has_lines = graph.binary(Binary::Min, counts, one);
-        let visited = graph.sort(has_lines, true);
-        self.tables =
-            vec![graph.sort(list, false), starts, counts, graph.narrow(visited, 0, 0, groups.min(&self.count))];
+        let list = self.graph.reshape(group, std::slice::from_ref(&self.count));
+        self.tables = routing_tables(self.graph, list, &Dim::new((experts + usize::from(!is_total)) as i64));
         (!is_total).then(|| self.graph.binary(Binary::Less, group, none))
     }
 

@@ -14,12 +14,14 @@
 //! | `gate` | proves when a term is zero, and so which experts a row can have |
 //! | `merge` | walks the experts' terms in step, and makes one recipe of them |
 //! | `build` | the nodes that route the rows and follow the recipe |
+//! | `tables` | the rows of each expert, as a grouped product takes them |
 
 mod build;
 mod gate;
 mod merge;
 mod selection;
 mod sum;
+mod tables;
 mod term;
 mod traits;
 
@@ -32,6 +34,7 @@ use merge::Recipes;
 use onrush_ir::{Graph, Model, Value};
 use selection::Selections;
 use sum::{Overlap, Sum};
+pub(crate) use tables::{routing_list, routing_tables};
 use term::{Term, Tracer};
 use traits::Traits;
 
