@@ -2,6 +2,7 @@
 //!
 //! Whatever computes a part of a value reads this one description: a tile, the last position, a shard.
 
+use itertools::Itertools;
 use onrush_ir::graph::{Coordinate, WindowAxis};
 use onrush_ir::{Dim, Graph, Op, Value};
 
@@ -79,6 +80,11 @@ pub(crate) fn links(graph: &Graph, value: Value, axis: usize) -> Option<Vec<Opti
         }
         _ => return None,
     })
+}
+
+/// The order of axes that undoes a transposition.
+pub(crate) fn inverse(order: &[usize]) -> Vec<usize> {
+    (0..order.len()).sorted_by_key(|&position| order[position]).collect()
 }
 
 /// An axis survives a reshape if it begins where one of the operand's does, and one's size divides the other's.

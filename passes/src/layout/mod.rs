@@ -11,6 +11,7 @@ use onrush_ir::{Binary, Dim, Graph, Model, Op, Reducer, Scalar, Type, Value};
 pub(crate) use order::{Orders, channels_last, long_axes};
 
 use crate::Settings;
+use crate::axes::inverse;
 use crate::fusion::{is_depthwise, is_narrow};
 
 /// With fewer channels than this, a window's taps are too short a run to be worth a bounds check each, or a transposed
@@ -195,7 +196,7 @@ fn constant_in_order(graph: &mut Graph, x: Value, order: &[usize]) -> Value {
     match graph.as_constant(x) {
         Some(weight) if graph.rank(x) > 0 && !long_axes(order, graph.shape(x)).is_sorted() => {
             let stored = graph.constant(weight.transpose(order));
-            graph.transpose(stored, &(0..order.len()).sorted_by_key(|&position| order[position]).collect_vec())
+            graph.transpose(stored, &inverse(order))
         }
         _ => x,
     }

@@ -6,6 +6,8 @@ use itertools::Itertools;
 use onrush_ir::graph::Coordinate;
 use onrush_ir::{Dim, Graph, Op, Value};
 
+use crate::axes::inverse;
+
 /// For each value of a graph, its axes from the outermost to the innermost.
 ///
 /// A convolution wants its channels innermost. Every other op keeps what its operand has, so that it reads and writes
@@ -38,8 +40,8 @@ impl Orders {
     pub fn in_memory(&self, graph: &Graph, value: Value) -> (Vec<usize>, Vec<usize>) {
         let order =
             if self.is_row_major(graph, value) { (0..graph.rank(value)).collect() } else { self[value].clone() };
-        let inverse = (0..order.len()).sorted_by_key(|&position| order[position]).collect();
-        (order, inverse)
+        let restored = inverse(&order);
+        (order, restored)
     }
 
     /// Whether neighbours along this axis are neighbours in memory.

@@ -21,6 +21,7 @@ mod factors;
 mod family;
 mod mesh;
 mod parts;
+mod pipeline;
 mod program;
 mod propagate;
 mod ring;
@@ -37,12 +38,22 @@ use crate::Program;
 /// The programs of these ranks. The error says why a kind has nothing to split.
 pub fn shard(program: &Program, mesh: &Mesh, ranks: &[usize]) -> Result<Vec<Program>, String> {
     let kinds = [Kind::Data, Kind::Sequence, Kind::Expert, Kind::Tensor];
-    let kinds = kinds.into_iter().filter(|&kind| mesh.count(kind) > 1).collect_vec();
+    // A pipeline shares out the batch itself, as it makes micro-batches.
+    let has_stages = mesh.count(Kind::Pipeline) > 1;
+    let is_left = |&kind: &Kind| mesh.count(kind) > 1 && !(has_stages && kind == Kind::Data);
+    let kinds = kinds.into_iter().filter(is_left).collect_vec();
     let split = SplitProgram::new(program, mesh, &kinds);
     if let Some(&kind) = kinds.iter().find(|&&kind| !split.divides(kind)) {
         return Err(format!("{}={} has nothing to split: {}", kind.name(), mesh.count(kind), lack(kind)));
     }
-    Ok(ranks.iter().map(|&rank| split.of_rank(rank)).collect())
+    let of_rank = |&rank: &usize| {
+        if !has_stages {
+            return Ok(split.of_rank(rank));
+        }
+        let stage = pipeline::stage(program, &mesh.team(Kind::Pipeline, rank), &mesh.team(Kind::Data, rank))?;
+        Ok(if kinds.is_empty() { stage } else { SplitProgram::new(&stage, mesh, &kinds).of_rank(rank) })
+    };
+    ranks.iter().map(of_rank).collect()
 }
 
 fn lack(kind: Kind) -> &'static str {

@@ -8,7 +8,7 @@ use super::{int, spread};
 
 /// The tensor `(codes - zero) * scale`. The parameters have rank 0 or that of the codes.
 #[derive(Clone, Copy)]
-pub struct Coded {
+pub(super) struct Coded {
     pub codes: Value,
     /// An `I32` that the type of the codes can hold.
     pub zero: Option<Value>,

@@ -17,6 +17,7 @@ use onrush_ir::{Dim, Graph, Model, Op, Type, Value};
 
 use super::pairs::Pair;
 use super::{input_value, is_of_inputs};
+use crate::axes::inverse;
 
 /// The axis along which every variant appends to the input to make the output, by an amount that no data decides.
 pub(super) fn axis(model: &Model, pair: Pair) -> Option<usize> {
@@ -52,7 +53,7 @@ fn rewrite(old: &Graph, states: &[State]) -> Graph {
     let caches = states.iter().filter_map(|state| {
         let (axis, present) = (state.appends? as usize, old.outputs[state.output as usize]);
         let stored = [axis].into_iter().chain((0..old.rank(present)).filter(|&other| other != axis)).collect_vec();
-        let logical = (0..stored.len()).sorted_by_key(|&position| stored[position]).collect();
+        let logical = inverse(&stored);
         let (input, output) = (state.input as usize, state.output as usize);
         Some(Cache { input, output, past: old[present].operands[0], present, stored, logical })
     });

@@ -5,9 +5,9 @@ use std::collections::HashMap;
 use itertools::Itertools;
 use onrush_ir::{Dim, Graph, Op, Value};
 
-use crate::Settings;
 use crate::fusion::Fusion;
 use crate::layout::Orders;
+use crate::{Settings, estimate};
 
 /// The multiply-adds that could be done in the time that it takes to store an element and read it back.
 const STORE: f64 = 8.0;
@@ -123,14 +123,10 @@ impl Timeline {
     }
 }
 
-/// How many terms each element of a value is the sum of.
+/// How many terms each element of a value is made from.
 fn terms(graph: &Graph, value: Value) -> f64 {
-    let shape = |operand: usize| graph.shape(graph[value].operands[operand]);
     match &graph[value].op {
-        Op::Contract => elements(&shape(0)[shape(0).len() - 1..]),
-        Op::Conv { .. } => elements(&shape(1)[1..]),
-        Op::Attention(_) => 2.0 * most(&shape(1)[shape(1).len() - 2]),
         Op::Window { axes, .. } => axes.iter().map(|axis| most(&axis.size)).product(),
-        _ => 0.0,
+        _ => estimate::terms(graph, value).as_ref().map_or(0.0, most),
     }
 }

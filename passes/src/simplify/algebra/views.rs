@@ -6,6 +6,7 @@ use onrush_ir::{Dim, Op};
 
 use super::Form;
 use super::terms::Terms;
+use crate::axes::inverse;
 
 /// Two views of one kind are one, or none.
 pub(super) fn compose(terms: &mut Terms, form: &Form) -> Option<Id> {
@@ -50,9 +51,7 @@ fn beneath(terms: &mut Terms, view: &Op, inner: &[Dim], x: Id) -> Option<Id> {
         _ if terms.shared.contains(&constant) && terms.shape(x).iter().product::<Dim>() == constant.len() as i64 => {
             return None;
         }
-        Op::Transpose { order } => {
-            constant.transpose(&(0..order.len()).sorted_by_key(|&axis| order[axis]).collect_vec())
-        }
+        Op::Transpose { order } => constant.transpose(&inverse(order)),
         // A row of constants suits any shape that ends in rows of that length.
         _ if inner.last() == terms.shape(x).last() && constant.shape().last() == Some(&constant.len()) => {
             constant.reshape(&[vec![1; inner.len() - 1], vec![constant.len()]].concat())

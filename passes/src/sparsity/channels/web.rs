@@ -104,7 +104,7 @@ fn flattens(graph: &Graph, value: Value, axis: usize) -> bool {
 
 /// Whether an operand of a member is free to have fewer channels for that member alone: a constant, or the same for
 /// every channel.
-pub(super) fn is_side_operand(graph: &Graph, value: Value, axis: usize) -> bool {
+fn is_side_operand(graph: &Graph, value: Value, axis: usize) -> bool {
     let is_repeated = |x: Value| graph.as_constant(x).is_some() || graph.shape(x)[axis] == 1;
     match graph[value].op {
         Op::Broadcast => is_repeated(graph[value].operands[0]),
