@@ -10,6 +10,7 @@ mod interior;
 mod order;
 mod reduce;
 mod runs;
+pub mod softmax;
 
 use std::cell::RefCell;
 use std::collections::HashMap;

@@ -82,12 +82,10 @@ impl<'a> Weighing<'a> {
         operands.extend(self.bias.map(|bias| bias.cast(DType::F32)).into_iter().chain(self.keep).map(mask));
         let fill = self.keep.map(|_| Scalar::lowest(DType::F32));
         let op = Attention {
-            scale: Scalar::float(DType::F32, scale),
-            cap: None,
-            floor: None,
             has_bias: self.bias.is_some(),
             fill,
             zero_nan: false,
+            ..Attention::scaled(Scalar::float(DType::F32, scale))
         };
         Ok(q.builder().attention(op, &operands).merge_axes(1..3))
     }

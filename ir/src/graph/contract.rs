@@ -99,8 +99,8 @@ impl Op {
                 same(starts, &list(&groups)).and(same(counts, &list(&groups)))
             }
             (Op::Conv { groups, axes }, [x, filters]) => convolution(x, filters, *groups, axes, ty),
-            (Op::Attention(options), [q, k, v, masks @ ..]) => attention(options, [q, k, v], masks, ty),
             (Op::Collective(group, collective), _) => collective.check(*group, operands),
+            (Op::Attention(options), [q, k, v, rest @ ..]) => attention(options, [q, k, v], rest, ty),
             (Op::Measure(_), [x]) => {
                 ensure!(matches!(x.dtype, DType::I64 | DType::Bool), "cannot measure {}", x.dtype);
                 same_sizes(&[x.elements()], &[Dim::ONE])
@@ -215,13 +215,15 @@ fn convolution(x: &Type, filters: &Type, groups: usize, axes: &[WindowAxis], ty:
     same_sizes(&ty.shape[..2], &[x.shape[0].clone(), out.clone()])
 }
 
-fn attention(options: &Attention, [q, k, v]: [&Type; 3], masks: &[&Type], ty: &Type) -> Checked {
+fn attention(options: &Attention, [q, k, v]: [&Type; 3], rest: &[&Type], ty: &Type) -> Checked {
     let ([batch @ .., m, d], [.., n, e]) = (&q.shape[..], &v.shape[..]) else {
         return Err("the operands must be matrices".into());
     };
     let matrices =
         |dtype, rows: &Dim, columns: &Dim| Type::new(dtype, [batch, &[rows.clone(), columns.clone()]].concat());
-    for (found, rows, columns) in [(q, m, d), (k, n, d), (v, n, e), (ty, m, e)] {
+    let state = e + Attention::STATISTICS;
+    for (found, rows, columns) in [(q, m, d), (k, n, d), (v, n, e), (ty, m, if options.suspends { &state } else { e })]
+    {
         same(found, &matrices(DType::F32, rows, columns))?;
     }
     ensure!(
@@ -231,7 +233,11 @@ fn attention(options: &Attention, [q, k, v]: [&Type; 3], masks: &[&Type], ty: &T
             .all(|x| x.dtype() == DType::F32),
         "the scores are float32"
     );
-    let expected = [options.has_bias.then_some(DType::F32), options.fill.map(|_| DType::Bool)];
-    ensure!(expected.iter().flatten().count() == masks.len(), "the masks do not fit the options");
-    izip!(masks, expected.into_iter().flatten()).try_for_each(|(mask, dtype)| same(mask, &matrices(dtype, m, n)))
+    let expected = [
+        options.has_bias.then(|| matrices(DType::F32, m, n)),
+        options.fill.map(|_| matrices(DType::Bool, m, n)),
+        options.resumes.then(|| matrices(DType::F32, m, &state)),
+    ];
+    ensure!(expected.iter().flatten().count() == rest.len(), "the operands do not fit the options");
+    izip!(rest, expected.iter().flatten()).try_for_each(|(found, expected)| same(found, expected))
 }

@@ -105,7 +105,7 @@ pub enum Op {
     },
     /// `softmax(scores) . v` along the keys, in `F32`, where `scores = select(keep, scale * q . k, fill) + bias`.
     /// The operands are q `[batch.., m, d]`, k `[batch.., n, d]` and v `[batch.., n, e]`, then the bias and the `Bool`
-    /// `keep`, each `[batch.., m, n]`, if there are any.
+    /// `keep`, each `[batch.., m, n]`, if there are any, and last the state that it [resumes](Attention::resumes).
     Attention(Attention),
 
     /// Sets a variable to the operand, an `I64` or `Bool` of one element. Nodes that mention it come later.
@@ -152,6 +152,27 @@ pub struct Attention {
     pub fill: Option<Scalar>,
     /// Whether weights that the softmax makes NaN, as it does for a row of minus infinity, are replaced by 0.
     pub zero_nan: bool,
+    /// Whether the softmax goes on from the state that an attention over other keys has left, as if all were one.
+    pub resumes: bool,
+    /// Whether the result is the softmax's state, `[batch.., m, e + 2]`. A row holds the weighted sums of the values,
+    /// the greatest score, and the total of the weights. The weights are `exp(score - greatest)`, not yet divided.
+    pub suspends: bool,
+}
+
+impl Attention {
+    /// The columns that a state has beyond the sums.
+    pub const STATISTICS: i64 = 2;
+
+    /// With no mask, over all the keys at once.
+    pub fn scaled(scale: Scalar) -> Attention {
+        let (has_bias, zero_nan, resumes, suspends) = Default::default();
+        Attention { scale, cap: None, floor: None, has_bias, fill: None, zero_nan, resumes, suspends }
+    }
+
+    /// The position of `keep` among the operands, if there is one.
+    pub fn keep_operand(&self) -> usize {
+        3 + usize::from(self.has_bias)
+    }
 }
 
 /// A graph inside a node. It sees the symbols of the graphs around it, but values only through its inputs.

@@ -102,6 +102,8 @@ impl Display for Op {
                     attention.has_bias.then(|| "bias".into()),
                     attention.fill.map(|fill| format!("fill {fill}")),
                     attention.zero_nan.then(|| "zero_nan".into()),
+                    attention.resumes.then(|| "resumes".into()),
+                    attention.suspends.then(|| "suspends".into()),
                 ];
                 write!(f, "<{}>", options.iter().flatten().format(", "))
             }

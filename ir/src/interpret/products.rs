@@ -111,17 +111,18 @@ pub(super) fn convolve<T: Wide>(
 }
 
 pub(super) fn attend(options: &Attention, operands: &[Tensor], shape: &[usize]) -> Tensor {
-    let (&[.., queries, width], &[.., keys, depth]) = (shape, operands[1].shape()) else {
+    let (&[.., queries, depth], &[.., keys, width]) = (operands[0].shape(), operands[2].shape()) else {
         unreachable!("the operands hold matrices")
     };
     let [q, k, v] = [0, 1, 2].map(|index| widened::<f64>(&operands[index]));
     let mut sums = vec![0.0; element_count(shape)];
-    for (query, sums) in sums.chunks_mut(width).enumerate() {
+    let states = options.resumes.then(|| widened::<f64>(&operands[operands.len() - 1]));
+    for (query, result) in sums.chunks_mut(shape[shape.len() - 1]).enumerate() {
         let first_key = query / queries * keys;
         let score = |key: usize| {
             let dot: f64 = izip!(row(&q, query, depth), row(&k, first_key + key, depth)).map(|(a, b)| a * b).sum();
             let bias = if options.has_bias { operands[3].get(query * keys + key).to_f64() } else { 0.0 };
-            let dropped = options.fill.filter(|_| operands[operands.len() - 1].get(query * keys + key).bits() == 0);
+            let dropped = options.fill.filter(|_| operands[options.keep_operand()].get(query * keys + key).bits() == 0);
             let scaled = options.scale.to_f64() * dot;
             let capped = options.cap.map_or(scaled, |cap| cap.to_f64() * libm::tanh(scaled));
             // Scores are rounded, because a mask relies on a large bias to swallow the product.
@@ -129,13 +130,21 @@ pub(super) fn attend(options: &Attention, operands: &[Tensor], shape: &[usize]) 
             options.floor.map(Scalar::to_f64).filter(|&floor| score < floor).unwrap_or(score)
         };
         let scores: Vec<f64> = (0..keys).map(score).collect();
-        let greatest = scores.iter().copied().fold(f64::NEG_INFINITY, f64::max);
-        let powers: Vec<f64> = scores.iter().map(|score| libm::exp(score - greatest)).collect();
-        let total: f64 = powers.iter().sum();
-        for (key, power) in powers.iter().enumerate() {
-            let weight = if options.zero_nan && (power / total).is_nan() { 0.0 } else { power / total };
-            add_scaled(sums, weight, row(&v, first_key + key, width));
+        // Each term has a score, a weight at that score, and values. The earlier keys make one together.
+        let state = states.as_ref().map(|states| row(states, query, width + Attention::STATISTICS as usize));
+        let own = scores.iter().enumerate().map(|(key, &score)| (score, 1.0, row(&v, first_key + key, width)));
+        let terms: Vec<_> =
+            state.map(|state| (state[width], state[width + 1], &state[..width])).into_iter().chain(own).collect();
+        let greatest = terms.iter().map(|&(score, ..)| score).fold(f64::NEG_INFINITY, f64::max);
+        let power = |score: f64| libm::exp(if greatest == f64::NEG_INFINITY { score } else { score - greatest });
+        let total: f64 = terms.iter().map(|&(score, weight, _)| weight * power(score)).sum();
+        let (sums, statistics) = result.split_at_mut(width);
+        let is_zero = options.zero_nan && (total.is_nan() || total == 0.0);
+        for (score, _, values) in terms {
+            let weight = power(score) / if options.suspends { 1.0 } else { total };
+            add_scaled(sums, if is_zero { 0.0 } else { weight }, values);
         }
+        izip!(statistics, [greatest, total]).for_each(|(place, statistic)| *place = statistic);
     }
     Tensor::collect(DType::F32, shape, sums.into_iter().map(f64::to_scalar))
 }

@@ -96,7 +96,7 @@ fn attention_averages_the_values_that_are_kept() {
         let keys = g.narrow(zeros, 0, 0, 2);
         let keep = constant(g, DType::Bool, &[3, 2], &[1., 1., 0., 1., 0., 0.]);
         let (scale, fill) = (Scalar::float(DType::F32, 1.), Some(Scalar::lowest(DType::F32)));
-        let op = Op::Attention(Attention { scale, cap: None, floor: None, has_bias: false, fill, zero_nan: true });
+        let op = Op::Attention(Attention { fill, zero_nan: true, ..Attention::scaled(scale) });
         g.add(op, &[zeros, keys, v, keep], Type::new(DType::F32, dims(&[3, 3])))
     });
     assert_eq!(attended, [2.5, 3.5, 4.5, 4., 5., 6., 0., 0., 0.]);

@@ -160,6 +160,27 @@ pub struct Attention {
     pub ruled_out: Option<ExprId>,
     /// Whether a query whose weights are NaN gives zeros.
     pub zero_nan: bool,
+    /// Where the softmax starts, if it has been through other keys.
+    pub earlier: Option<Softmax>,
+    /// If this is set, the results are a [`Softmax`]'s sums and then its two statistics, and this index takes the place
+    /// of `column` where they are stored.
+    pub state_column: Option<Symbol>,
+}
+
+/// The state of a softmax at `(batch, query)`. The weights are relative to the greatest score.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Softmax {
+    /// The weighted sum of the values at `column`.
+    pub sum: ExprId,
+    pub greatest: ExprId,
+    pub total: ExprId,
+}
+
+impl Attention {
+    /// The index of the results' columns.
+    pub fn stored_column(&self) -> &Symbol {
+        self.state_column.as_ref().unwrap_or(&self.column)
+    }
 }
 
 /// The result at `(rows, rank)` is the `position` whose `key(rows, position)` comes at that rank.

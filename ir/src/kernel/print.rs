@@ -81,9 +81,11 @@ impl fmt::Display for Family {
             Family::Attention(a) => {
                 write!(f, "attention of {}, {}, {}, score {}", a.q, a.k, a.v, a.score)?;
                 a.ruled_out.iter().try_for_each(|ruled_out| write!(f, ", skipping {ruled_out}"))?;
+                a.earlier.iter().try_for_each(|e| write!(f, ", resuming {}, {}, {}", e.sum, e.greatest, e.total))?;
                 f.write_str(if a.zero_nan { ", NaN as zero:" } else { ":" })?;
                 write!(f, " batch {} query {} key {}", loops(&a.batch), loops([&a.query]), loops([&a.key]))?;
-                write!(f, " depth {} column {}", loops([&a.depth]), loops([&a.column]))
+                write!(f, " depth {} column {}", loops([&a.depth]), loops([&a.column]))?;
+                a.state_column.iter().try_for_each(|column| write!(f, " state {}", loops([column])))
             }
             Family::Sort(s) => {
                 write!(

@@ -35,7 +35,9 @@ impl Family {
             }
             Family::Attention(f) => {
                 let exprs = [&mut f.q, &mut f.k, &mut f.v, &mut f.score].into_iter().chain(&mut f.ruled_out);
-                (vec![&mut f.batch], vec![&mut f.query, &mut f.key, &mut f.depth, &mut f.column], exprs.collect())
+                let earlier = f.earlier.iter_mut().flat_map(|e| [&mut e.sum, &mut e.greatest, &mut e.total]);
+                let singles = [&mut f.query, &mut f.key, &mut f.depth, &mut f.column].into_iter();
+                (vec![&mut f.batch], singles.chain(&mut f.state_column).collect(), exprs.chain(earlier).collect())
             }
             Family::Sort(f) => (vec![&mut f.rows], vec![&mut f.position, &mut f.rank], vec![&mut f.key]),
         };

@@ -47,7 +47,7 @@ impl Kernel {
             Family::Product(f) if f.group.is_some() => iterations(&f.rows) * f.column.extent(),
             Family::Product(f) => iterations(&f.batch) * iterations(&f.rows) * f.column.extent(),
             Family::Winograd(f) => f.image.extent() * f.y.extent() * f.x.extent() * f.column.extent(),
-            Family::Attention(f) => iterations(&f.batch) * f.query.extent() * f.column.extent(),
+            Family::Attention(f) => iterations(&f.batch) * f.query.extent() * f.stored_column().extent(),
             Family::Sort(f) => iterations(&f.rows) * f.rank.extent(),
         }
     }

@@ -1,7 +1,7 @@
 //! Attention, with its scale and masks spelled out as an expression for the score.
 
 use onrush_ir::kernel::{self, Expr, Family, masking_threshold};
-use onrush_ir::{Binary, DType, Scalar, ScalarOp, Symbol, Unary, Value, graph};
+use onrush_ir::{Binary, DType, Dim, Scalar, ScalarOp, Symbol, Unary, Value, graph};
 
 use super::body::Body;
 use super::region::Region;
@@ -15,8 +15,11 @@ impl Region<'_, '_, '_> {
         let mut body = Body::new(self, anchor);
         let mut batch = body.indices(graph.shape(anchor));
         let index = Position::of(&batch).index;
-        let [query, column] = batch.split_off(batch.len() - 2).try_into().expect("there are two");
+        let [query, stored] = batch.split_off(batch.len() - 2).try_into().expect("there are two");
         let [key, depth] = body.indices(&graph.shape(operands[1])[batch.len()..]).try_into().expect("there are two");
+        let width = &graph.shape(operands[2])[batch.len() + 1];
+        let (column, state_column) =
+            if options.suspends { (body.exprs.fresh_index(width), Some(stored)) } else { (stored, None) };
 
         let mut element =
             |operand: Value, at: [&Symbol; 2]| body.element(operand, &Position::of(batch.iter().chain(at)));
@@ -24,7 +27,15 @@ impl Region<'_, '_, '_> {
         let k = element(operands[1], [&key, &depth]);
         let v = element(operands[2], [&key, &column]);
         let bias = options.has_bias.then(|| element(operands[3], [&query, &key]));
-        let keep = options.fill.map(|fill| (element(operands[operands.len() - 1], [&query, &key]), fill));
+        let keep = options.fill.map(|fill| (element(operands[options.keep_operand()], [&query, &key]), fill));
+        let earlier = options.resumes.then(|| {
+            let [sum, greatest, total] = [Dim::from(&column), width.clone(), width + 1].map(|column| {
+                let mut at = Position::of(batch.iter().chain([&query]));
+                at.index.push(column);
+                body.element(operands[operands.len() - 1], &at)
+            });
+            kernel::Softmax { sum, greatest, total }
+        });
 
         let exprs = &mut body.exprs;
         let mut score = exprs.add(Expr::Result, DType::F32);
@@ -54,7 +65,21 @@ impl Region<'_, '_, '_> {
         }
         let ruled_out = reasons.into_iter().reduce(|a, b| exprs.apply(Binary::Or, &[a, b]));
         let (ruled_out, zero_nan) = (ruled_out.filter(|_| !strict), options.zero_nan);
-        let attention = kernel::Attention { batch, query, key, depth, column, q, k, v, score, ruled_out, zero_nan };
+        let attention = kernel::Attention {
+            batch,
+            query,
+            key,
+            depth,
+            column,
+            q,
+            k,
+            v,
+            score,
+            ruled_out,
+            zero_nan,
+            earlier,
+            state_column,
+        };
         body.finish_anchor(value, index, Family::Attention(attention));
     }
 }

@@ -5,7 +5,7 @@ use super::*;
 
 pub fn op(fill: Option<f64>, has_bias: bool, zero_nan: bool) -> Op {
     let float = |value: f64| Scalar::float(DType::F32, value);
-    Op::Attention(Attention { scale: float(0.7), cap: None, floor: None, has_bias, fill: fill.map(float), zero_nan })
+    Op::Attention(Attention { has_bias, fill: fill.map(float), zero_nan, ..Attention::scaled(float(0.7)) })
 }
 
 pub fn operands(case: &mut Case, depth: i64, width: i64) -> ([Value; 3], [Dim; 4]) {
@@ -130,5 +130,44 @@ fn masked_keys_are_skipped_unless_strict() {
         feed[3] = Tensor::collect(DType::F32, feed[3].shape(), poisoned);
         let found = run(&compile(case.model(&[y]), &case.options), &feed, 1).unwrap();
         assert_eq!(found[0].iter().any(|x| x.to_f64().is_nan()), strict);
+    }
+}
+
+/// Attends to the keys in three blocks, the last first. Gives the state after two of them, and the result.
+fn in_blocks(case: &mut Case, op: Op, operands: &[Value]) -> [Value; 2] {
+    let (Op::Attention(options), graph) = (op, &mut case.graph) else { unreachable!() };
+    let (keys, width) = (graph.shape(operands[2])[2].clone(), graph.shape(operands[2])[3].clone());
+    let bounds = [Dim::ZERO, keys.floor_div(3), keys.floor_div(2), keys];
+    let mut states: Vec<Value> = vec![];
+    for block in [2, 1, 0] {
+        let (start, count) = (&bounds[block], &bounds[block + 1] - &bounds[block]);
+        let part = |(at, &x): (usize, &Value)| graph.narrow(x, if at < 2 { 2 } else { 3 }, start, &count);
+        let mut parts: Vec<Value> = operands[1..].iter().enumerate().map(part).collect();
+        parts.insert(0, operands[0]);
+        parts.extend(states.last());
+        let mut ty = graph[operands[0]].ty.clone();
+        ty.shape[3] = &width + if block > 0 { Attention::STATISTICS } else { 0 };
+        states.push(graph.add(
+            Op::Attention(Attention { resumes: block < 2, suspends: block > 0, ..options }),
+            &parts,
+            ty,
+        ));
+    }
+    // Apart, so that a greatest score of -3e38 does not widen the tolerance for the sums.
+    [graph.narrow(states[1], 3, 0, width), states[2]]
+}
+
+#[test]
+fn a_softmax_is_suspended_and_resumed() {
+    let lowest = f64::from(f32::MIN);
+    let cases = [(DType::F32, 19, f64::NEG_INFINITY, true), (DType::F16, 136, lowest, false)];
+    for (seed, (dtype, width, fill, zero_nan)) in (25..).zip(cases) {
+        let mut case = Case::new(seed);
+        case.targets.drain(..2);
+        let ([q, k, v], shape) = widened_operands(&mut case, dtype, 16.into(), width.into());
+        // A query has keys in some blocks only, or in none.
+        let keep = sliding_window(&mut case, &shape, 30);
+        let outputs = in_blocks(&mut case, op(Some(fill), false, zero_nan), &[q, k, v, keep]);
+        case.check("attention", &outputs, [1, 70, 100]);
     }
 }

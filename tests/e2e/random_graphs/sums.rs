@@ -206,8 +206,14 @@ fn attention(g: &mut Generator, x: Tracked) -> Option<Tracked> {
         let [scale, fill] = [scale, hidden].map(|number| Scalar::float(DType::F32, number));
         let [cap, floor] =
             [1.0, g.pick(&[f32::MIN.into(), -2.0])].map(|x| (g.rng.u8(..3) == 0).then(|| Scalar::float(DType::F32, x)));
-        let options =
-            Attention { scale, cap, floor, has_bias: bias.is_some(), fill: keep.map(|_| fill), zero_nan: g.rng.bool() };
+        let options = Attention {
+            cap,
+            floor,
+            has_bias: bias.is_some(),
+            fill: keep.map(|_| fill),
+            zero_nan: g.rng.bool(),
+            ..Attention::scaled(scale)
+        };
         let operands: Vec<_> = [q.value, k.value, v.value].into_iter().chain(bias).chain(keep).collect();
         g.graph.add(Op::Attention(options), &operands, Type::new(DType::F32, matrices(queries, &width)))
     };

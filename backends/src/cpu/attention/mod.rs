@@ -15,13 +15,13 @@ mod packed;
 
 use std::ops::Range;
 
-use onrush_ir::kernel::{Attention, Tile, iterations};
+use onrush_ir::kernel::{Attention, Softmax, Tile, iterations};
 use onrush_ir::{Cpu, DType, Dim, Scalar, Symbol};
 
 use super::Schedule;
 use super::register_tile::RegisterTile;
 use super::tiles::{Call, Part, Scratch, rounded_up};
-use crate::element::{Run, Runs, Scope};
+use crate::element::{Run, Runs, Scope, softmax};
 use crate::mlir::Value;
 
 /// A multiple of the usual heights of register tiles. The scores of a block then take half of a small L1 cache.
@@ -127,7 +127,7 @@ impl<'k> AttentionSchedule<'k> {
 
     fn start(&self, block: &Block) {
         let (b, call, lanes) = (block.scope.builder(), block.call, self.lanes);
-        let Attention { query, depth, q, .. } = self.attention;
+        let Attention { query, depth, column, q, earlier, .. } = self.attention;
         block.for_rows(query, |row, scope| {
             Runs::new(b.int(0)..scope.extent(depth), lanes, depth.extent()).for_each(|run| {
                 self.queries.row(call, row).at(run.first).store(scope.across(depth, run).value(*q).splat(lanes));
@@ -138,16 +138,23 @@ impl<'k> AttentionSchedule<'k> {
             });
             self.greatest.row(call, row).store(b.constant(Scalar::lowest(DType::F32)).splat(lanes));
             self.totals.row(call, row).store(zero);
+            if let Some(Softmax { sum, greatest, total }) = *earlier {
+                Runs::new(b.int(0)..scope.extent(column), lanes, column.extent()).for_each(|run| {
+                    self.sums.row(call, row).at(run.first).store(run.keep(scope.across(column, run).value(sum), zero));
+                });
+                self.greatest.row(call, row).store(scope.value(greatest).splat(lanes));
+                self.totals.row(call, row).store(scope.value(total));
+            }
         });
     }
 
-    /// The keys outside of which every weight is zero. It starts on a panel. A query that the mask leaves no key needs
-    /// them all, because what it gives then depends on how they are masked.
+    /// The keys outside of which every weight is zero. It starts on a panel. A query that has no key, here or earlier,
+    /// needs them all, because what it gives then depends on how they are masked.
     fn live_keys<'b>(&self, block: &Block<'_, '_, 'b>) -> Range<Value<'b>> {
         let (b, lanes, Attention { query, key, .. }) = (block.scope.builder(), self.lanes, self.attention);
         let (zero, end) = (b.int(0), block.scope.extent(key));
         let Some(ruled_out) = self.attention.ruled_out else { return zero..end };
-        let is_alike = !block.scope.kernel().exprs.depends_on(ruled_out, query);
+        let is_alike = self.attention.earlier.is_none() && !block.scope.kernel().exprs.depends_on(ruled_out, query);
         let bounds = b.fold(if is_alike { zero..b.int(1) } else { block.rows() }, 1, &[end, zero], |row, so_far| {
             let scope = block.scope.with(query, block.first + row);
             // Moves by whole vectors until one has a key that counts, or there is none left.
@@ -163,7 +170,7 @@ impl<'k> AttentionSchedule<'k> {
             };
             let (first, last) =
                 (search(zero, lanes as i64), search((end.div_ceil(lanes) - 1) * lanes, -(lanes as i64)));
-            let has_key = first.below(end);
+            let has_key = first.below(end) | softmax::had_key(&scope, self.attention);
             vec![has_key.select(first, 0).min(so_far[0]), has_key.select(last + lanes, end).max(so_far[1])]
         });
         bounds[0] - bounds[0] % self.by_keys.tile.columns..bounds[1].min(end)
@@ -209,10 +216,13 @@ impl<'k> AttentionSchedule<'k> {
 
     /// Starts a row's sums again with every weight 0, which still leaves NaN for a value that is not finite.
     fn sum_with_zero_weights<'b>(&self, scope: &Scope<'_, 'b>, sums: Value<'b>) {
-        let (b, lanes, Attention { key, column, v, .. }) = (scope.builder(), self.lanes, self.attention);
+        let (b, lanes, Attention { key, column, v, earlier, .. }) = (scope.builder(), self.lanes, self.attention);
         let zero = b.zero(DType::F32, lanes);
         Runs::new(b.int(0)..scope.extent(column), lanes, column.extent()).for_each(|run| {
-            let sum = b.fold(b.int(0)..scope.extent(key), 1, &[zero], |at, sum| {
+            let start = earlier
+                .as_ref()
+                .map_or(zero, |earlier| scope.across(column, run).value(earlier.sum).splat(lanes) * zero);
+            let sum = b.fold(b.int(0)..scope.extent(key), 1, &[start], |at, sum| {
                 vec![sum[0] + scope.with(key, at).across(column, run).value(*v).splat(lanes) * zero]
             });
             sums.at(run.first).store(sum[0]);
@@ -221,18 +231,18 @@ impl<'k> AttentionSchedule<'k> {
 
     fn finish<'b>(&self, block: &Block<'_, '_, 'b>) {
         let (b, call, lanes) = (block.scope.builder(), block.call, self.lanes);
-        let Attention { query, key, column, zero_nan, .. } = self.attention;
+        let Attention { query, column, zero_nan, .. } = self.attention;
         block.for_rows(query, |row, scope| {
             let total = self.totals.row(call, row).load(lanes).fold_to(1, |a, b| a + b);
-            let is_zero = if *zero_nan { !b.zero(DType::F32, 1).below(total) } else { scope.extent(key).equals(0) };
             if *zero_nan {
                 b.when(!total.equals(total), || self.sum_with_zero_weights(scope, self.sums.row(call, row)));
             }
-            let scale = (!is_zero).select(b.constant(Scalar::float(DType::F32, 1.0)) / total, 0);
+            let scale = softmax::scale(scope, self.attention, total);
             Runs::new(b.int(0)..scope.extent(column), lanes, column.extent()).for_each(|run: Run<'b>| {
                 let result = self.sums.row(call, row).at(run.first).load(lanes) * scale;
-                scope.across(column, run).with_result(result).store();
+                scope.across(self.attention.stored_column(), run).with_result(result).store();
             });
+            softmax::store_statistics(scope, self.attention, [self.greatest.row(call, row).load(1), total]);
         });
     }
 }

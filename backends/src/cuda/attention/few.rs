@@ -14,7 +14,7 @@ use super::softmax::{Running, absent, greater, skipping};
 use super::{THREADS, WARPS};
 use crate::cuda::call::Array;
 use crate::cuda::{ACCESS_BYTES, Call, Shared, WARP};
-use crate::element::{Run, Scope, offsets};
+use crate::element::{Run, Scope, offsets, softmax};
 use crate::mlir::Value;
 
 /// A thread has the loads of so many elements of keys in flight, and as many of values, to hide the latency of memory.
@@ -130,7 +130,8 @@ impl<'k> Few<'k> {
     pub fn emit<'b>(&self, call: &Call<'_, 'b>) {
         let (b, attention) = (call.scope.builder(), self.attention);
         let scope = call.scope.with(&attention.query, call.block[1]);
-        let has_key = |found: &[Value<'b>]| Running::of(found).has_key().in_any_thread();
+        let has_key =
+            |found: &[Value<'b>]| (Running::of(found).has_key() | softmax::had_key(&scope, attention)).in_any_thread();
         let start = Running::new(b, self.lanes).values();
         let own = Running::of(&skipping(attention, &start, |may_skip| self.pass(call, &scope, may_skip), has_key));
 
@@ -155,18 +156,14 @@ impl<'k> Few<'k> {
                 );
                 Running { greatest: both.lane(0), total: both.lane(1), sums: vec![sum] }
             };
-            let warps: Vec<Running> = (0..WARPS).map(of_warp).collect();
-            let greatest = warps.iter().map(|warp| warp.greatest).fold(absent(b), greater);
-            let add = |x: Running<'b>, y: Running<'b>| Running {
-                total: x.total + y.total,
-                sums: vec![x.sums[0] + y.sums[0]],
-                ..x
-            };
-            let all = warps.iter().map(|warp| warp.raised(attention, greatest)).reduce(add).expect("there are warps");
-            scope
-                .with(&attention.column, first + at.cast(DType::I64))
-                .with_result(all.results(&scope, attention)[0])
-                .store();
+            let column = first + at.cast(DType::I64);
+            let parts: Vec<Running> =
+                (0..WARPS).map(of_warp).chain(Running::earlier(&scope, attention, &[column])).collect();
+            let all = Running::merged(attention, &parts);
+            scope.with(attention.stored_column(), column).with_result(all.results(&scope, attention)[0]).store();
+            if attention.state_column.is_some() {
+                b.when(column.equals(0), || softmax::store_statistics(&scope, attention, [all.greatest, all.total]));
+            }
         });
     }
 }

@@ -2,10 +2,10 @@
 
 use std::ops::Range;
 
-use onrush_ir::kernel::{Attention, masking_threshold};
+use onrush_ir::kernel::Attention;
 use onrush_ir::{DType, Scalar};
 
-use crate::element::Scope;
+use crate::element::{Scope, softmax};
 use crate::mlir::{Builder, Value};
 
 /// What a thread has of a query so far. The weights are relative to the greatest score.
@@ -43,6 +43,24 @@ impl<'b> Running<'b> {
         Running { greatest: absent(b), total: zero, sums: vec![zero; columns] }
     }
 
+    /// The state that a query resumes, if any, for some of its columns. Beyond the last, that one stands in.
+    pub fn earlier(query: &Scope<'_, 'b>, attention: &Attention, columns: &[Value<'b>]) -> Option<Self> {
+        let (earlier, last) = (attention.earlier.as_ref()?, query.extent(&attention.column) - 1);
+        let sum = |at: &Value<'b>| query.with(&attention.column, at.cast(DType::I64).min(last)).value(earlier.sum);
+        let (greatest, total) = (query.value(earlier.greatest), query.value(earlier.total));
+        Some(Running { greatest, total, sums: columns.iter().map(sum).collect() })
+    }
+
+    /// One softmax of several over different keys.
+    pub fn merged(attention: &Attention, parts: &[Self]) -> Self {
+        let greatest = parts.iter().map(|part| part.greatest).fold(absent(parts[0].total.builder()), greater);
+        let add = |x: Self, y: Self| {
+            let sums = x.sums.iter().zip(y.sums).map(|(&x, y)| x + y).collect();
+            Running { greatest, total: x.total + y.total, sums }
+        };
+        parts.iter().map(|part| part.raised(attention, greatest)).reduce(add).expect("there are parts")
+    }
+
     /// As the state of a loop.
     pub fn values(&self) -> Vec<Value<'b>> {
         [&[self.greatest, self.total], &self.sums[..]].concat()
@@ -71,18 +89,12 @@ impl<'b> Running<'b> {
 
     /// Whether the query has a key beside which those that are ruled out have no weight.
     pub fn has_key(&self) -> Value<'b> {
-        self.greatest.at_least(masking_threshold().to_f64() / 2.0)
+        softmax::outweighs_masked(self.greatest)
     }
 
     /// The results, once the total is that of all the keys.
     pub fn results(&self, scope: &Scope<'_, 'b>, attention: &Attention) -> Vec<Value<'b>> {
-        let b = scope.builder();
-        let has_weight = if attention.zero_nan {
-            b.zero(DType::F32, 1).below(self.total)
-        } else {
-            scope.extent(&attention.key).at_least(1)
-        };
-        let scale = has_weight.select(b.constant(Scalar::float(DType::F32, 1.0)) / self.total, 0);
+        let scale = softmax::scale(scope, attention, self.total);
         self.sums.iter().map(|&sum| sum * scale).collect()
     }
 }

@@ -102,20 +102,20 @@ impl Tile {
         b.either(call.scope.is_aligned(&offsets(kernel, operand), column, lanes), in_vectors, || evaluate(1, 1));
     }
 
-    /// Stores the kernel's results, of which the tile holds the sums.
-    pub fn store<'b>(&self, call: &Call<'_, 'b>, corner: Corner<'_, 'b>) {
+    /// Stores the kernel's results, of which the tile holds the sums. `stored` is the index of their columns.
+    pub fn store<'b>(&self, call: &Call<'_, 'b>, corner: Corner<'_, 'b>, stored: &Symbol) {
         let (b, kernel, [_, (column, _)]) = (call.scope.builder(), call.scope.kernel(), corner);
         let store = |lanes: usize| {
             self.for_pieces(call, corner, [lanes, 1], |piece| {
                 let run = if lanes == 1 { Run::single(piece.column) } else { Run::aligned(piece.column, lanes) };
                 b.when(piece.is_inside, || {
-                    piece.row.across(column, run).with_result(piece.address.load(lanes)).store()
+                    piece.row.across(stored, run).with_result(piece.address.load(lanes)).store()
                 });
             });
         };
         let lanes = ACCESS_BYTES / self.dtype.size();
         let accessed = [offsets(kernel, kernel.store.value), vec![kernel.store.offset.clone()]].concat();
-        let is_wide = call.scope.is_multiple(column.extent(), lanes) & call.scope.is_aligned(&accessed, column, lanes);
+        let is_wide = call.scope.is_multiple(column.extent(), lanes) & call.scope.is_aligned(&accessed, stored, lanes);
         b.either(is_wide, || store(lanes), || store(1));
     }
 }

@@ -21,6 +21,7 @@ use super::softmax::{Running, absent, skipping};
 use super::tile::Tile;
 use super::{THREADS, WARPS};
 use crate::cuda::{ACCESS_BYTES, Call, Shared, WARP};
+use crate::element::softmax;
 use crate::mlir::Value;
 
 pub const WARP_QUERIES: usize = 16;
@@ -190,23 +191,35 @@ impl<'k> Tiled<'k> {
             (self.engine.places(call, &self.tiles), self.engine.sharing().end, self.engine.run());
         let one = Running::new(b, self.results.columns / sharing).values();
         let (state, stride) = (one.repeat(rows.len()), one.len());
+        let scope_of = |row: Value<'b>| call.scope.with(query, first + row.pinned().min(count - 1).cast(first.dtype()));
         let has_keys = |found: &[Value<'b>]| {
-            let lacks =
-                found.chunks(stride).zip(&rows).map(|(own, row)| row.below(count) & !Running::of(own).has_key());
+            let lacks = found.chunks(stride).zip(&rows).map(|(own, &row)| {
+                row.below(count) & !(Running::of(own).has_key() | softmax::had_key(&scope_of(row), attention))
+            });
             !lacks.reduce(|x, y| x | y).expect("a thread has queries").in_any_thread()
         };
         let found = skipping(attention, &state, |may_skip| self.pass(call, &state, stride, may_skip), has_keys);
 
         settle(call);
+        let (left, within) = (call.block[2] * self.results.columns, call.thread % sharing * run);
         for (own, &row) in found.chunks(stride).map(Running::of).zip(&rows) {
-            let all = Running { total: own.total.across_lanes(1..sharing, |x, y| x + y), ..own };
-            let start = self.results.at(call, row, call.thread % sharing * run);
+            let mut all = Running { total: own.total.across_lanes(1..sharing, |x, y| x + y), ..own };
+            let column_of = |at: usize| left + (within + (at / run * sharing * run + at % run)).cast(left.dtype());
+            let columns: Vec<Value> = (0..all.sums.len()).map(column_of).collect();
+            if let Some(earlier) = Running::earlier(&scope_of(row), attention, &columns) {
+                all = Running::merged(attention, &[all, earlier]);
+            }
+            if attention.state_column.is_some() {
+                let store = || softmax::store_statistics(&scope_of(row), attention, [all.greatest, all.total]);
+                b.when(row.below(count) & columns[0].equals(0), store);
+            }
+            let start = self.results.at(call, row, within);
             for (turn, results) in all.results(&call.scope, attention).chunks(run).enumerate() {
                 start.plus(turn * sharing * run).store(b.vector(results));
             }
         }
         b.barrier();
-        self.results.store(call, [(query, first), (column, call.block[2] * self.results.columns)]);
+        self.results.store(call, [(query, first), (column, left)], attention.stored_column());
     }
 }
 

@@ -154,7 +154,8 @@ fn attend(
     let scale = Some(form.scale * lhs_scale * rhs_scale).filter(|&scale| (scale as f32).is_normal())?;
     let fill = form.keep.map(|(_, fill)| single(fill));
     let (cap, floor) = (form.cap.map(single), form.floor.map(single));
-    let options = Attention { scale: single(scale), cap, floor, has_bias: form.bias.is_some(), fill, zero_nan };
+    let options =
+        Attention { cap, floor, has_bias: form.bias.is_some(), fill, zero_nan, ..Attention::scaled(single(scale)) };
     Some(graph.add(Op::Attention(options), &operands, Type::new(DType::F32, matrices(queries, &width))))
 }
 
