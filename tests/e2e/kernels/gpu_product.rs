@@ -238,14 +238,14 @@ fn convolutions_move_whole_chunks_without_conflicts() {
 fn one_row_reads_each_weight_once_as_it_is_stored() {
     for (weights, bits) in BITS_OF_FORMS {
         let (mut case, y) = layer(25, (DType::F32, DType::F32, weights, false), [1024, 64]);
-        let KernelCounters { loads, stores, bank_conflicts, worst, .. } =
+        let KernelCounters { loads, stores, bank_conflicts, waste, .. } =
             &case.on_small_gpu(&[y], &with_rows(&[1]))[0][0];
         // Each of the 8 blocks also reads the row and its part of the bias. A thread that needs more than a chunk of the
         // row takes a sector of it in two halves, the second from the cache.
         let (stored, row, bias) = ((1024.0 * 64.0 * bits / 8.0) as u64, 8 * 1024 * 4, 64 * 4);
         let halves = if weights == Weights::Exact { 1 } else { 2 };
         let found = [loads.bytes, 32 * loads.sectors, 32 * stores.sectors, *bank_conflicts];
-        assert_eq!(found, [stored + row + bias, stored + halves * row + bias, 64 * 4, 0], "{weights}: {worst:#?}");
+        assert_eq!(found, [stored + row + bias, stored + halves * row + bias, 64 * 4, 0], "{weights}: {waste:#?}");
     }
 }
 

@@ -1,9 +1,17 @@
 //! Runs a Rust test on the simulated CUDA driver. See the README in the folder above.
 
+macro_rules! records {
+    ($($record:item)*) => {
+        $(#[derive(Clone, Debug, serde::Deserialize)] $record)*
+    };
+}
+
+#[path = "../../src/counters/records.rs"]
 mod counters;
 
 use std::ffi::{CStr, CString, c_char, c_void};
 use std::marker::PhantomData;
+use std::path::Path;
 use std::process::{Command, Stdio};
 use std::sync::LazyLock;
 
@@ -22,19 +30,21 @@ pub struct Settings {
     pub driver: u32,
     /// Of each device, in bytes.
     pub memory: u64,
+    /// The seconds that a rank waits for another before NCCL counts as hung.
+    pub patience: u32,
 }
 
 impl Default for Settings {
     fn default() -> Self {
-        Settings { devices: 1, sm: 80, driver: 12040, memory: 16 << 30 }
+        Settings { devices: 1, sm: 80, driver: 12040, memory: 16 << 30, patience: 120 }
     }
 }
 
 /// The form that the variable `GPU_SIM` takes.
 impl std::fmt::Display for Settings {
     fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
-        let Settings { devices, sm, driver, memory } = self;
-        write!(formatter, "devices={devices} sm={sm} driver={driver} memory={memory}")
+        let Settings { devices, sm, driver, memory, patience } = self;
+        write!(formatter, "devices={devices} sm={sm} driver={driver} memory={memory} patience={patience}")
     }
 }
 
@@ -47,14 +57,37 @@ struct Library {
     take_faults: Take,
 }
 
-static LIBRARY: LazyLock<Library> = LazyLock::new(|| {
+static PATH: LazyLock<String> = LazyLock::new(|| {
     let built = Command::new(RUN).arg("--library").stderr(Stdio::inherit()).output().expect("the script starts");
     assert!(built.status.success(), "the simulator does not build");
-    let path = CString::new(built.stdout.trim_ascii_end()).expect("a path");
-    // SAFETY: the library is the simulator, whose entry points have these types. It is never unloaded.
+    String::from_utf8_lossy(built.stdout.trim_ascii_end()).into_owned()
+});
+
+/// Loads one of the simulator's libraries for good.
+fn open(path: &Path) -> *mut c_void {
+    let path = CString::new(path.as_os_str().as_encoded_bytes()).expect("a path");
+    // SAFETY: the library has no initialisers of its own, and an error comes with a text.
     unsafe {
         let library = libc::dlopen(path.as_ptr(), libc::RTLD_NOW);
         assert!(!library.is_null(), "{:?}", CStr::from_ptr(libc::dlerror()));
+        library
+    }
+}
+
+/// A library has only one soname. So `dlopen("libnccl.so")` gets an empty one, which depends on the simulator.
+fn load_as_nccl() {
+    let folder = tempfile::tempdir().expect("a folder");
+    let path = folder.path().join("libnccl.so");
+    let options = ["-shared", "-Wl,-soname,libnccl.so,--no-as-needed", &PATH, "-o"];
+    assert!(Command::new("cc").args(options).arg(&path).status().expect("the linker starts").success());
+    open(&path);
+}
+
+static LIBRARY: LazyLock<Library> = LazyLock::new(|| {
+    let library = open(Path::new(&*PATH));
+    load_as_nccl();
+    // SAFETY: the library is the simulator, whose entry points have these types.
+    unsafe {
         let symbol = |name: &CStr| Some(libc::dlsym(library, name.as_ptr())).filter(|found| !found.is_null());
         let symbol = |name| symbol(name).expect("the library is the simulator");
         Library {
@@ -70,7 +103,7 @@ static LIBRARY: LazyLock<Library> = LazyLock::new(|| {
 pub struct Sim(PhantomData<*const ()>);
 
 impl Sim {
-    /// Loads the simulator as this process's `libcuda.so`, and replaces the thread's machine.
+    /// Loads the simulator as this process's `libcuda.so` and `libnccl.so`, and replaces the thread's machine.
     pub fn new(settings: Settings) -> Sim {
         let settings = CString::new(settings.to_string()).expect("no NUL");
         // SAFETY: the argument is a C string.

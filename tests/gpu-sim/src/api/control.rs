@@ -27,7 +27,7 @@ extern "C" fn gpuSimTakeFaults() -> *const c_char {
 }
 
 /// The text lasts until the thread's next call.
-fn lend(text: String) -> *const c_char {
+pub(super) fn lend(text: String) -> *const c_char {
     thread_local!(static LENT: RefCell<CString> = RefCell::default());
     LENT.set(CString::new(text).unwrap_or_default());
     LENT.with_borrow(|text| text.as_ptr())

@@ -9,6 +9,7 @@ mod control;
 mod devices;
 mod launches;
 mod memory;
+mod nccl;
 mod streams;
 
 use std::cell::Cell;

@@ -10,7 +10,7 @@ mod work;
 use std::collections::{HashMap, VecDeque};
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-pub use order::History;
+pub use order::{History, Moment};
 pub use settings::Settings;
 pub use work::Work;
 

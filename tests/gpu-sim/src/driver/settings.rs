@@ -1,5 +1,7 @@
 //! Which machine is simulated.
 
+use std::time::Duration;
+
 /// The limits that differ between compute capabilities.
 pub struct Architecture {
     pub sm: u32,
@@ -32,11 +34,19 @@ pub struct Settings {
     pub driver: u32,
     /// Of each device, in bytes.
     pub memory: u64,
+    /// How long a rank waits for another before NCCL counts as hung.
+    pub patience: Duration,
 }
 
 impl Default for Settings {
     fn default() -> Self {
-        Settings { devices: 1, architecture: &ARCHITECTURES[1], driver: 12040, memory: 16 << 30 }
+        Settings {
+            devices: 1,
+            architecture: &ARCHITECTURES[1],
+            driver: 12040,
+            memory: 16 << 30,
+            patience: Duration::from_secs(120),
+        }
     }
 }
 
@@ -53,6 +63,7 @@ impl Settings {
                 }
                 ("driver", version @ 10_000..100_000) => settings.driver = version as u32,
                 ("memory", bytes) => settings.memory = bytes,
+                ("patience", seconds @ 1..) => settings.patience = Duration::from_secs(seconds),
                 _ => return Err(word),
             }
         }

@@ -7,6 +7,7 @@ use super::{Handle, Machine};
 use crate::error::{Code, Result};
 use crate::execute::Launch;
 use crate::memory::Contents;
+use crate::nccl;
 
 #[derive(Clone)]
 pub enum Work {
@@ -37,6 +38,8 @@ pub enum Work {
         pattern: Vec<u8>,
         count: usize,
     },
+    /// A group of calls.
+    Nccl(Arc<[nccl::Call]>),
 }
 
 impl Work {
@@ -44,6 +47,7 @@ impl Work {
         match self {
             Work::Kernel { name, .. } => format!("kernel {name}"),
             Work::Fill { .. } => "a memset".into(),
+            Work::Nccl(_) => "a call of NCCL".into(),
             _ => "a copy".into(),
         }
     }
@@ -52,7 +56,7 @@ impl Work {
 impl Machine {
     pub(super) fn count(&mut self, work: &Work) {
         let (to_host, from_host, bytes) = match *work {
-            Work::Kernel { .. } => return,
+            Work::Kernel { .. } | Work::Nccl(_) => return,
             Work::Fill { .. } => return self.counters.memsets += 1,
             Work::Copy { to, from, bytes } => (self.memory.is_pinned(to), self.memory.is_pinned(from), bytes),
             Work::Upload { ref contents, .. } => (false, true, contents.bytes.len()),
@@ -96,6 +100,7 @@ impl Machine {
                 let contents = self.read(from, bytes, now)?;
                 self.write(to, &contents, now)
             }
+            Work::Nccl(calls) => nccl::perform(calls, self, now),
             Work::Upload { to, contents } => self.write(*to, contents, now),
             Work::Download { to, from, bytes } => {
                 *to.lock().expect("no holder panics") = self.read(*from, *bytes, now)?.bytes;
@@ -107,13 +112,13 @@ impl Machine {
         }
     }
 
-    fn read(&mut self, address: u64, bytes: usize, now: &Moment) -> Result<Contents> {
+    pub fn read(&mut self, address: u64, bytes: usize, now: &Moment) -> Result<Contents> {
         let (allocation, range) = self.memory.span(address, bytes).map_err(|error| error.within(now.what))?;
         allocation.history.record(now, false, vec![range.clone()])?;
         Ok(allocation.read(range))
     }
 
-    fn write(&mut self, address: u64, contents: &Contents, now: &Moment) -> Result {
+    pub fn write(&mut self, address: u64, contents: &Contents, now: &Moment) -> Result {
         let (allocation, range) =
             self.memory.span(address, contents.bytes.len()).map_err(|error| error.within(now.what))?;
         allocation.write(range.start, contents);

@@ -21,9 +21,9 @@ fn sectors_follow_the_stride() {
         (16, 0, "v4.u32 {%r0, %r1, %r2, %r3}", 16, 16),
     ] {
         let body = format!("mad.wide.u32 %d0, %t, {stride}, %in; ld.global.{ty}, [%d0+{offset}];");
-        let KernelCounters { loads, worst, .. } = measure(&body);
+        let KernelCounters { loads, waste, .. } = measure(&body);
         assert_eq!((loads.requests, loads.sectors, loads.ideal_sectors), (1, sectors, ideal), "{body}");
-        assert_eq!(worst.iter().any(|place| place.contains("ld.global")), sectors > ideal);
+        assert_eq!(waste.keys().any(|place| place.contains("ld.global")), sectors > ideal);
     }
     assert_eq!(
         measure("st.global.u16 [%dst], %t; st.global.u32 [%dst], %t;").stores.bytes_by_width,

@@ -71,9 +71,13 @@ impl Gpu {
     }
 
     pub fn with(settings: Settings) -> Gpu {
+        Gpu::on(0, settings)
+    }
+
+    pub fn on(device: i32, settings: Settings) -> Gpu {
         let sim = Sim::new(settings);
         ok!(cuInit(0));
-        enter(0);
+        enter(device);
         Gpu { sim, stream: make!(cuStreamCreate(1)) }
     }
 

@@ -5,5 +5,6 @@ mod counters;
 mod faults;
 mod gpu;
 mod matrices;
+mod nccl;
 mod streams;
 mod warps;
