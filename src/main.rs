@@ -3,5 +3,5 @@
 mod cli;
 
 fn main() -> std::process::ExitCode {
-    onrush_run::exit_status(<cli::Command as clap::Parser>::parse().execute())
+    onrush_run::exit_status(onrush_run::start::<cli::Command>().execute())
 }

@@ -143,7 +143,7 @@ impl fmt::Display for Loss {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { tensors, error, worst_tensor, worst_error } = self;
         if *tensors == 0 {
-            return f.write_str("nothing, since no weight suits it");
+            return f.write_str("nothing, since no weight that suits it had anything to lose");
         }
         let (plural, error, worst) = (if *tensors == 1 { "" } else { "s" }, 100.0 * error, 100.0 * worst_error);
         write!(f, "{tensors} tensor{plural} by {error:.3}% in norm; {worst_tensor:?} the most, by {worst:.3}%")

@@ -1,12 +1,14 @@
 //! The stages of a compilation as text files.
 
 use std::fs;
+use std::io::Write;
 use std::path::Path;
 
-use onrush_artifact::MAIN_ENTRY;
+use onrush_artifact::{AtomicFile, MAIN_ENTRY};
 use onrush_backends::{self as backends, Form};
 use onrush_ir::Model;
 use onrush_passes::Program;
+use onrush_run::printable;
 
 use crate::companions::Companion;
 use crate::{Error, Options, Stage, pipeline};
@@ -33,8 +35,18 @@ pub(crate) fn emit(
     fs::create_dir_all(folder).map_err(Error::io(folder))?;
     all.into_iter().try_for_each(|(name, text)| {
         let path = folder.join(name);
-        fs::write(&path, text).map_err(Error::io(&path))
+        let written = AtomicFile::create(&path).and_then(|mut file| {
+            file.write_all(harmless(&text).as_bytes())?;
+            file.commit()
+        });
+        written.map_err(Error::io(&path))
     })
+}
+
+/// The files are for reading in a terminal, and hold names from the model.
+fn harmless(text: &str) -> String {
+    let line = |line: &str| line.split('\t').map(printable).collect::<Vec<_>>().join("\t");
+    text.split('\n').map(line).collect::<Vec<_>>().join("\n")
 }
 
 fn prefix(entry: &str) -> String {

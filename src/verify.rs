@@ -15,7 +15,7 @@ use serde::Serialize;
 
 use crate::runtime::{self, LoadOptions, Session, TensorView};
 use crate::source::Source;
-use crate::{Error, Options, pipeline};
+use crate::{Error, Options, output, pipeline};
 
 /// Writes the artifact for a model. Tests pass one that plants a fault.
 pub type Compile<'a> = &'a dyn Fn(Model, &Path) -> Result<(), Error>;
@@ -55,10 +55,9 @@ impl Verifier {
     }
 
     fn loading(model: Model, compile: Compile, load: &LoadOptions) -> Result<Verifier, Error> {
-        let folder = tempfile::tempdir().map_err(Error::io(&std::env::temp_dir()))?;
-        let path = folder.path().join("model.rush");
-        compile(model.clone(), &path)?;
-        Ok(Verifier { compiled: runtime::Model::load_with(path, load)?, model, load: load.clone() })
+        let file = output::temporary()?;
+        compile(model.clone(), file.path())?;
+        Ok(Verifier { compiled: runtime::Model::load_with(file.path(), load)?, model, load: load.clone() })
     }
 
     pub fn compiled(&self) -> &runtime::Model {

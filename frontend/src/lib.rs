@@ -27,7 +27,7 @@ use bytes::Bytes;
 pub use error::Error;
 use file::ModelFile;
 use onrush_ir::{Model, Tensor};
-pub use summary::{Port, Summary};
+pub use summary::{Node, Port, Summary};
 
 /// What to change about a model while importing it.
 #[derive(Clone, Debug, Default)]

@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use itertools::Itertools;
 use onrush_ir::ModelInfo;
 
-use crate::file::proto::{ModelProto, NodeProto, TypeProto, ValueInfoProto};
+use crate::file::proto::{GraphProto, ModelProto, NodeProto, TensorProto, TypeProto, ValueInfoProto};
 use crate::file::{declared_bytes, type_name};
-use crate::import::{model_info, unsupported_operators};
+use crate::import::{model_info, schedule, unsupported_operators};
 
 /// Names in it are as the model has them, control characters included.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -24,8 +24,20 @@ pub struct Summary {
     pub unsupported: Vec<String>,
     /// The bytes of all stored tensors, whether in the file or external.
     pub weight_bytes: u64,
-    /// The tensors that the main graph's nodes compute, in the file's order, each with its node's description.
-    pub values: Vec<(String, String)>,
+    /// Each comes after those that it reads from, and after those of the graphs that it holds.
+    pub nodes: Vec<Node>,
+    /// The type of each stored tensor that a graph names.
+    pub initializers: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Node {
+    /// What reports call it.
+    pub label: String,
+    pub operator: String,
+    /// Its inputs, and the outputs of the graphs that it holds.
+    pub reads: Vec<String>,
+    pub writes: Vec<String>,
 }
 
 /// An input or an output, as the model declares it.
@@ -50,10 +62,7 @@ impl Summary {
         let opsets = model.opset_import.iter().map(|opset| {
             (if opset.domain.is_empty() { "ai.onnx".to_owned() } else { opset.domain.clone() }, opset.version)
         });
-        let values = graph.node.iter().flat_map(|node| {
-            node.output.iter().filter(|name| !name.is_empty()).map(move |name| (name.clone(), node.to_string()))
-        });
-        Summary {
+        let mut summary = Summary {
             info: model_info(model),
             ir_version: model.ir_version,
             opsets: opsets.collect(),
@@ -62,7 +71,23 @@ impl Summary {
             operators: model.all_nodes().into_iter().map(NodeProto::operator).counts().into_iter().collect(),
             unsupported: unsupported_operators(model),
             weight_bytes: model.all_tensors().into_iter().map(declared_bytes).fold(0, u64::saturating_add),
-            values: values.collect(),
+            nodes: Vec::new(),
+            initializers: BTreeMap::new(),
+        };
+        summary.add_nodes(graph);
+        summary
+    }
+
+    fn add_nodes(&mut self, graph: &GraphProto) {
+        let ty = |tensor: &TensorProto| format!("{}{:?}", type_name(tensor.data_type.into()), tensor.dims);
+        self.initializers.extend(graph.initializer.iter().map(|tensor| (tensor.name.clone(), ty(tensor))));
+        let outputs = graph.output.iter().map(|output| output.name.as_str()).collect_vec();
+        for node in schedule(&graph.node, &outputs).unwrap_or_default() {
+            node.graphs().for_each(|inner| self.add_nodes(inner));
+            let results = node.graphs().flat_map(|inner| &inner.output).map(|output| &output.name);
+            let reads = node.input.iter().chain(results).filter(|name| !name.is_empty()).cloned().collect();
+            let (label, operator) = (node.label().to_owned(), node.operator());
+            self.nodes.push(Node { label, operator, reads, writes: node.output.clone() });
         }
     }
 }

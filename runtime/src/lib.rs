@@ -29,12 +29,15 @@ mod memory;
 mod model;
 mod offload;
 mod options;
+mod perf_map;
 mod profile;
 mod session;
 mod spill;
 mod state;
 mod tensor;
 mod threads;
+#[doc(hidden)]
+pub mod trace;
 
 #[doc(hidden)]
 pub use cuda::cuda_target;

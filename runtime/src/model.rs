@@ -86,7 +86,9 @@ impl Model {
             Device::Cpu => {
                 let refuse =
                     |error| Error::Unsupported(format!("this process may not make memory executable: {error}"));
-                Engine::Cpu(Code::new(artifact.code()).map_err(refuse)?)
+                let code = Code::new(artifact.code()).map_err(refuse)?;
+                crate::perf_map::announce(&code, manifest, options)?;
+                Engine::Cpu(code)
             }
             Device::Cuda(index) => Engine::Cuda(Box::new(cuda::Program::load(&artifact, path, index, device_budget)?)),
         };

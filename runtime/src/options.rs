@@ -20,6 +20,9 @@ pub struct LoadOptions {
     /// The folder for caches that do not fit in the memory budget. By default it is the folder for temporary files, or
     /// `/var/tmp` if that is in memory.
     pub spill_dir: Option<PathBuf>,
+    /// Write the kernels' names to `/tmp/perf-PID.map`, for a `perf` that attaches to the process. A process that `perf`
+    /// has started does so unasked.
+    pub perf_map: bool,
 }
 
 /// A processor that runs models. It parses from `cpu`, `cuda` and `cuda:N`.

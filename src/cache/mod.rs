@@ -10,7 +10,7 @@ use std::path::Path;
 use onrush_artifact::MAGIC;
 use onrush_runtime::Model;
 
-use crate::{Error, Options, Source, compile_source, runtime};
+use crate::{Error, Options, Source, compile_source, output, runtime};
 use store::Store;
 
 /// Loads an artifact, or compiles an ONNX model and loads the result. An artifact takes only [`Options::load`].
@@ -71,8 +71,7 @@ fn load_onnx(source: Source, options: &Options) -> Result<Model, Error> {
             }
         }
     }
-    let folder = tempfile::tempdir().map_err(Error::io(&std::env::temp_dir()))?;
-    let path = folder.path().join("model.rush");
-    compile_source(source, &path, options)?;
-    Ok(Model::load_with(path, &options.load)?)
+    let file = output::temporary()?;
+    compile_source(source, file.path(), options)?;
+    Ok(Model::load_with(file.path(), &options.load)?)
 }

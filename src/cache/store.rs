@@ -10,6 +10,8 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 use std::{env, io};
 
+use onrush_artifact::Litter;
+
 use crate::Error;
 
 const DEFAULT_MIB: u64 = 8192;
@@ -81,6 +83,7 @@ impl Store {
 pub(super) struct Entry {
     path: PathBuf,
     lock: File,
+    lock_name: Option<Litter>,
 }
 
 impl Entry {
@@ -91,7 +94,7 @@ impl Entry {
             // Each holder deletes the lock file as it leaves, and a lock on a deleted file keeps nobody out.
             let held = lock.metadata()?.ino();
             if path.with_extension("lock").metadata().is_ok_and(|named| named.ino() == held) {
-                return Ok(Self { path, lock });
+                return Ok(Self { lock_name: Some(Litter::new(path.with_extension("lock"))), path, lock });
             }
         }
     }
@@ -111,7 +114,7 @@ impl Entry {
 
 impl Drop for Entry {
     fn drop(&mut self) {
-        fs::remove_file(self.path.with_extension("lock")).ok();
+        self.lock_name = None;
         // Closing is not enough when a forked child has inherited the descriptor.
         self.lock.unlock().ok();
     }

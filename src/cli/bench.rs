@@ -6,13 +6,16 @@ use std::time::{Duration, Instant};
 
 use clap::Args;
 use onrush::runtime::{self, Session, TensorView};
-use onrush_run::{ExecutionArgs, Failure, InputArgs, Result, print, print_json, views};
+use onrush_run::{ExecutionArgs, Failure, InputArgs, Result, TraceArgs, print, print_json, printable, views};
 use serde::Serialize;
 
 use super::flags::{CompilerArgs, Dim, check_distinct, parse_size};
 use super::format::{count, duration};
 use super::made_up;
 use super::profile::Profile;
+
+/// A few runs show what repeats and what is chance.
+const TRACED_RUNS: usize = 3;
 
 #[derive(Args)]
 pub struct Bench {
@@ -31,6 +34,8 @@ pub struct Bench {
     /// Also time each kernel
     #[arg(long)]
     profile: bool,
+    #[command(flatten)]
+    trace: TraceArgs,
     /// Print the report as JSON
     #[arg(long)]
     json: bool,
@@ -66,6 +71,7 @@ impl Bench {
     pub fn execute(self) -> Result {
         check_distinct(&self.dim)?;
         self.inputs.check_files_exist()?;
+        let timeline = self.trace.create(&self.file)?;
         let model = self.compiler.load(&self.file, &[], &self.execution.load_options())?;
         let mut session = self.execution.session(&model);
         let mut tensors = self.inputs.read(model.inputs())?;
@@ -84,6 +90,8 @@ impl Bench {
         let mut times = self.repeat(|| time(&mut session, &inputs))?;
         times.sort_by(f64::total_cmp);
         let profile = self.profile.then(|| profile(&mut session, &inputs, times.len())).transpose()?;
+        let traced = if self.trace.is_given() { times.len().min(TRACED_RUNS) } else { 0 };
+        timeline.record(|| Ok((0..traced).try_for_each(|_| session.run(&inputs).map(drop))?))?;
 
         let report = Report {
             target: model.target().to_owned(),
@@ -133,7 +141,7 @@ impl fmt::Display for Report<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         const SHOWN: usize = 8;
         for Input { name, dtype, shape } in self.inputs.iter().take(SHOWN) {
-            writeln!(f, "{name}: {dtype}{shape:?}")?;
+            writeln!(f, "{}: {dtype}{shape:?}", printable(name))?;
         }
         if self.inputs.len() > SHOWN {
             writeln!(f, "and {}", count(self.inputs.len() - SHOWN, "more input"))?;

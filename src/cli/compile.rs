@@ -6,7 +6,7 @@ use std::time::Instant;
 use clap::Args;
 use onrush::{Offload, Options, Report, Stage};
 use onrush_artifact::Size;
-use onrush_run::{Result, print, print_json};
+use onrush_run::{Result, is_quiet, print, print_json};
 
 use super::flags::{CompilerArgs, DimArgs, one_of};
 use super::format::{bytes, count, host_steps};
@@ -66,6 +66,9 @@ impl Compile {
         let (output, seconds) = (output.display().to_string(), start.elapsed().as_secs_f64());
         if json {
             return print_json(&Outcome { output, target, report, seconds });
+        }
+        if is_quiet() {
+            return Ok(());
         }
         let (size, kernels) = (bytes(report.bytes), count(report.kernels, "kernel"));
         print(format_args!("{output}: {size}, {kernels} for {target}, compiled in {seconds:.1} s"))?;

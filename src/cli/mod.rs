@@ -71,7 +71,9 @@ impl Command {
     pub fn execute(self) -> Result {
         match self {
             Self::Compile(compile) => compile.execute(),
-            Self::Run(Run { file, run, dims, compiler }) => run.run(|load| compiler.load(&file, &dims.dim, load)),
+            Self::Run(Run { file, run, dims, compiler }) => {
+                run.run(&file, |load| compiler.load(&file, &dims.dim, load))
+            }
             Self::Generate(Generate { file, generate, dims, compiler }) => {
                 generate.run(&file, |load| compiler.load(&file, &dims.dim, load))
             }

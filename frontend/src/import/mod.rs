@@ -19,6 +19,7 @@ use interface::Interface;
 pub use item::{Item, Layout, Packed, Sequence, Sizes};
 pub use node::{Node, Outputs, Subgraph};
 use onrush_ir::{Graph, Model, ModelInfo, Op, Variant};
+pub use order::schedule;
 use survey::Library;
 pub use survey::unsupported_operators;
 use walk::Names;

@@ -33,8 +33,8 @@ pub fn prune(model: &mut Model, pruning: Pruning) -> Loss {
             Pruning::TwoOfFour => continue,
         };
         let change = Change::between(&weight, &pruned);
-        // Only a NaN or an infinity among the weights leaves the change without a size.
-        if change.error().is_finite() {
+        // Only a NaN or an infinity among the weights leaves the change without a size. One of no size is none.
+        if change.error().is_finite() && change.error() > 0.0 {
             loss.add(weight.name(), change);
             replacements.insert(weight, pruned);
         }

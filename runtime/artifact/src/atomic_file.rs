@@ -3,7 +3,8 @@
 use std::fs::{self, File};
 use std::io::{self, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicU64, Ordering};
+
+use crate::Litter;
 
 /// A file that takes its name only at [`commit`](Self::commit). Until then an earlier file of that name is untouched,
 /// and programs that have the earlier one mapped keep it for good.
@@ -20,7 +21,7 @@ pub struct AtomicFile {
 #[derive(Debug)]
 enum State {
     Nameless,
-    Temporary(PathBuf),
+    Temporary(Litter),
     InPlace,
 }
 
@@ -65,18 +66,9 @@ impl AtomicFile {
             self.state = State::Temporary(name);
         }
         if let State::Temporary(name) = &self.state {
-            fs::rename(name, &self.destination)?;
-            self.state = State::InPlace;
+            fs::rename(name.path(), &self.destination)?;
         }
         Ok(())
-    }
-}
-
-impl Drop for AtomicFile {
-    fn drop(&mut self) {
-        if let State::Temporary(name) = &self.state {
-            fs::remove_file(name).ok();
-        }
     }
 }
 
@@ -96,17 +88,10 @@ impl Seek for AtomicFile {
     }
 }
 
-/// Calls `create` with hidden names beside `destination` until one is free.
-fn with_temporary_name<T>(destination: &Path, create: impl Fn(&Path) -> io::Result<T>) -> io::Result<(T, PathBuf)> {
-    static NEXT: AtomicU64 = AtomicU64::new(0);
-    loop {
-        let serial = NEXT.fetch_add(1, Ordering::Relaxed);
-        let name = destination.with_file_name(format!(".onrush-{}-{serial}.tmp", std::process::id()));
-        match create(&name) {
-            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => continue,
-            result => return result.map(|created| (created, name)),
-        }
-    }
+/// Calls `create` with a new hidden name beside `destination`.
+fn with_temporary_name<T>(destination: &Path, create: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<(T, Litter)> {
+    let name = Litter::unique(destination.parent().unwrap_or(destination));
+    Ok((create(name.path())?, name))
 }
 
 #[cfg(target_os = "linux")]

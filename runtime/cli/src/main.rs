@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::Parser;
-use onrush_run::{RunArgs, exit_status};
+use onrush_run::{RunArgs, exit_status, start};
 use onrush_runtime::Model;
 
 /// Runs a model that `onrush compile` has compiled.
@@ -22,6 +22,6 @@ const EXAMPLES: &str = "Examples:
   onrush-run model.rush --input image=cat.npy --threads 2";
 
 fn main() -> ExitCode {
-    let cli = Cli::parse();
-    exit_status(cli.run.run(|options| Ok(Model::load_with(&cli.file, options)?)))
+    let cli = start::<Cli>();
+    exit_status(cli.run.run(&cli.file, |options| Ok(Model::load_with(&cli.file, options)?)))
 }

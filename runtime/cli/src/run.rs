@@ -1,16 +1,15 @@
 //! The `run` command.
 
-use std::io::BufWriter;
 use std::path::{Path, PathBuf};
 
 use clap::Args;
-use onrush_artifact::{AtomicFile, Size};
-use onrush_runtime::{Device, LoadOptions, Model, Session, Tensor, Threads};
+use onrush_artifact::Size;
+use onrush_runtime::{Device, LoadOptions, Model, Session, Threads};
 
 use crate::arrays::npz;
 use crate::chunks::{self, Chunk};
 use crate::summary::Summary;
-use crate::{Failure, InputArgs, Result, print, print_json, views};
+use crate::{InputArgs, Output, Result, TraceArgs, print, print_json, views};
 
 #[derive(Args, Debug)]
 pub struct RunArgs {
@@ -24,6 +23,8 @@ pub struct RunArgs {
     chunk: Option<Chunk>,
     #[command(flatten)]
     execution: ExecutionArgs,
+    #[command(flatten)]
+    trace: TraceArgs,
     /// Read all the weights first and compare their checksum
     #[arg(long)]
     check_weights: bool,
@@ -47,6 +48,9 @@ pub struct ExecutionArgs {
     /// Where to keep a cache that does not fit in the memory budget [default: $TMPDIR or /tmp; /var/tmp if that is in memory]
     #[arg(long, value_name = "DIR")]
     spill_dir: Option<PathBuf>,
+    /// Name the kernels in /tmp/perf-PID.map for a perf that attaches later; under `perf record` that needs no flag
+    #[arg(long)]
+    perf_map: bool,
     #[command(flatten)]
     device: DeviceArgs,
 }
@@ -72,6 +76,7 @@ impl ExecutionArgs {
         options.memory_budget = self.memory_budget.map(|size| size.0);
         options.device_memory_budget = self.device_memory_budget.map(|size| size.0);
         options.spill_dir = self.spill_dir.clone();
+        options.perf_map = self.perf_map;
         options
     }
 
@@ -86,23 +91,24 @@ impl ExecutionArgs {
 
 impl RunArgs {
     /// Runs the model that `load` gives. That may take a compilation, so a wrong path is reported before it is called.
-    pub fn run(&self, load: impl FnOnce(&LoadOptions) -> Result<Model>) -> Result {
+    pub fn run(&self, file: &Path, load: impl FnOnce(&LoadOptions) -> Result<Model>) -> Result {
         self.inputs.check_files_exist()?;
-        let output = self.output.as_deref().map(Output::create).transpose()?;
+        let output = self.output.as_deref().map(|path| Output::create(path, file)).transpose()?;
+        let timeline = self.trace.create(file)?;
         let model = load(&self.execution.load_options())?;
         if self.check_weights {
             model.check_weights()?;
         }
         let mut session = self.execution.session(&model);
         let inputs = self.inputs.read(model.inputs())?;
-        let tensors = match &self.chunk {
-            Some(chunk) => chunks::run(&mut session, &inputs, chunk)?,
-            None => session.run(&views(&inputs))?,
-        };
+        let tensors = timeline.record(|| match &self.chunk {
+            Some(chunk) => chunks::run(&mut session, &inputs, chunk),
+            None => Ok(session.run(&views(&inputs))?),
+        })?;
 
         let named: Vec<_> = model.outputs().iter().map(|port| port.name.as_str()).zip(&tensors).collect();
         if let Some(output) = output {
-            output.write(&named)?;
+            output.write(|file| npz::write(file, named.iter().map(|(name, tensor)| (*name, tensor.view()))))?;
         }
         let summaries = named.iter().map(|&(name, tensor)| Summary::of(name, tensor.view()));
         if self.json {
@@ -128,25 +134,4 @@ pub fn peak_memory(model: &Model) -> Option<u64> {
     let status = std::fs::read_to_string("/proc/self/status").ok()?;
     let kibibytes = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.trim().strip_suffix(" kB"))?;
     Some(kibibytes.parse::<u64>().ok()? << 10)
-}
-
-struct Output<'a> {
-    path: &'a Path,
-    file: AtomicFile,
-}
-
-impl<'a> Output<'a> {
-    fn create(path: &'a Path) -> Result<Self> {
-        Ok(Self { path, file: AtomicFile::create(path).map_err(|error| cannot_write(path, error))? })
-    }
-
-    fn write(mut self, arrays: &[(&str, &Tensor)]) -> Result {
-        let arrays = arrays.iter().map(|(name, tensor)| (*name, tensor.view()));
-        let written = npz::write(BufWriter::new(&mut self.file), arrays);
-        written.and_then(|()| self.file.commit()).map_err(|error| cannot_write(self.path, error))
-    }
-}
-
-fn cannot_write(path: &Path, error: std::io::Error) -> Failure {
-    Failure::Refused(format!("cannot write {}: {error}", path.display()))
 }

@@ -6,6 +6,8 @@ use half::{bf16, f16};
 use onrush_runtime::{DType, TensorView};
 use serde::Serialize;
 
+use crate::printable;
+
 /// How many elements are shown. A classifier of ten classes is shown whole.
 const SHOWN: usize = 10;
 
@@ -74,7 +76,7 @@ impl<'a> Summary<'a> {
 
 impl fmt::Display for Summary<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(f, "{}: {}{:?}", self.name, self.dtype, self.shape)?;
+        writeln!(f, "{}: {}{:?}", printable(self.name), self.dtype, self.shape)?;
         let count: usize = self.shape.iter().product();
         let first: Vec<_> = self.first.iter().map(Number::to_string).collect();
         writeln!(f, "  [{}{}]", first.join(", "), if count > SHOWN { ", ..." } else { "" })?;

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::time::Instant;
 
 use clap::Args;
-use onrush_run::{ExecutionArgs, Failure, Result, peak_memory, print_json, printable};
+use onrush_run::{ExecutionArgs, Failure, Result, TraceArgs, note, peak_memory, print_json, printable};
 use onrush_runtime::{LoadOptions, Model};
 
 use crate::{Error, Finish, Generator, Options};
@@ -35,6 +35,8 @@ pub struct GenerateArgs {
     seed: Option<u64>,
     #[command(flatten)]
     execution: ExecutionArgs,
+    #[command(flatten)]
+    trace: TraceArgs,
     /// Print one JSON object at the end, with the ids, the text and the speeds
     #[arg(long)]
     json: bool,
@@ -60,17 +62,21 @@ impl GenerateArgs {
         let &Self { max_tokens, temperature, top_k, top_p, seed, .. } = self;
         let options = Options { max_tokens, temperature, top_k, top_p, seed };
         options.check().map_err(|error| Failure::Usage(error.to_string()))?;
+        let timeline = self.trace.create(file)?;
+        let model = load(&self.execution.load_options())?;
+        timeline.record(|| self.generate(file, &model, &options))
+    }
+
+    fn generate(&self, file: &Path, model: &Model, options: &Options) -> Result {
         let refusal = |error: Error| match error {
             Error::Input(message) => Failure::Refused(message),
             error => Failure::in_file(file, error),
         };
-
-        let model = load(&self.execution.load_options())?;
-        let generator = Generator::with_threads(&model, self.execution.threads()).map_err(refusal)?;
+        let generator = Generator::with_threads(model, self.execution.threads()).map_err(refusal)?;
         let prompt =
             if self.chat { generator.encode_chat(&[("user", &self.prompt)]) } else { generator.encode(&self.prompt) };
         let mut report = Report { prompt_ids: prompt.map_err(refusal)?, ..Report::default() };
-        let mut generation = generator.generate(&report.prompt_ids, &options).map_err(refusal)?;
+        let mut generation = generator.generate(&report.prompt_ids, options).map_err(refusal)?;
 
         let mut start = Instant::now();
         for token in generation.by_ref() {
@@ -88,12 +94,11 @@ impl GenerateArgs {
 
         report.finish = generation.finish().map(|finish| finish.to_string()).unwrap_or_default();
         if self.json {
-            return print_json(&Report { peak_memory_bytes: peak_memory(&model), ..report });
+            return print_json(&Report { peak_memory_bytes: peak_memory(model), ..report });
         }
         show("\n")?;
         if generation.finish() == Some(Finish::Context) {
-            writeln!(io::stderr(), "stopped: the model's context of {} tokens is full", generator.context_length())
-                .ok();
+            note(format_args!("stopped: the model's context of {} tokens is full", generator.context_length()));
         }
         Ok(())
     }

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use clap::Parser;
 use onrush_generate::cli::GenerateArgs;
-use onrush_run::exit_status;
+use onrush_run::{exit_status, start};
 use onrush_runtime::Model;
 
 /// Generates text with a decoder that `onrush compile` has compiled.
@@ -23,6 +23,6 @@ const EXAMPLES: &str = "Examples:
   onrush-generate model.rush --chat --prompt 'Why is the sky blue?' --temperature 0.7 --top-p 0.9";
 
 fn main() -> ExitCode {
-    let cli = Cli::parse();
+    let cli = start::<Cli>();
     exit_status(cli.generate.run(&cli.file, |options| Ok(Model::load_with(&cli.file, options)?)))
 }

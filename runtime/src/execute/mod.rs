@@ -4,6 +4,7 @@
 //! are known only now, and are checked wherever the runtime itself touches memory. Kernels are trusted.
 
 mod host;
+mod label;
 mod spill;
 
 pub(crate) use host::Address;
@@ -16,7 +17,7 @@ use crate::inputs::{Inputs, Source};
 use crate::model::Engine;
 use crate::profile::Profiler;
 use crate::state::Held;
-use crate::{Error, Model, Tensor, Threads, cuda};
+use crate::{Error, Model, Tensor, Threads, cuda, trace};
 
 /// All that a session keeps between runs.
 #[derive(Debug)]
@@ -63,10 +64,11 @@ pub(crate) fn run(
     let plan = plan.ok_or_else(|| Error::Internal("no plan accepts the inputs".into()))?;
 
     let mut run = Run { model, entry, plan, inputs, states, held, dims, assigned, profiler };
-    match model.engine() {
+    let label = || trace::Label { category: "run", name: entry.name.clone(), ..Default::default() };
+    trace::span(label, || match model.engine() {
         Engine::Cpu(code) => host::execute(&mut run, code, threads, host),
         Engine::Cuda(program) => cuda::execute(&mut run, program, cuda, &host.recycler),
-    }
+    })
 }
 
 /// What a device does for the steps that touch buffers. It may put work off, if the results are as if it had not.
@@ -142,6 +144,7 @@ impl<'a> Run<'a> {
     }
 
     fn step(&mut self, step: &'a Step, executor: &mut impl Executor<'a>) -> Result<(), Error> {
+        let _span = if trace::is_on() { self.open_span(step) } else { None };
         match step {
             Step::Allocate { buffer, bytes } => {
                 let bytes = self.size(*bytes)?;

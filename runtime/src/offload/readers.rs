@@ -6,6 +6,7 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, JoinHandle};
 
 use super::file::{Transfer, WeightFile, Whereabouts};
+use crate::trace::{self, Label};
 
 /// With two, the disk has a request while one of them waits for a core.
 pub(super) const READERS: usize = 2;
@@ -118,9 +119,16 @@ fn serve(shared: &Shared, file: &WeightFile) {
         state.reading += 1;
         drop(state);
         let whereabouts = whereabouts.unwrap_or_else(|| file.probe(transfer));
+        let is_direct = whereabouts == Whereabouts::Disk;
+        let label = || Label {
+            category: "weights",
+            name: if is_direct { "read from the disk" } else { "read through the cache" }.into(),
+            figures: vec![("bytes", transfer.size as u64)],
+            ..Label::default()
+        };
         // SAFETY: whoever made the request vouches for the memory until its answer.
-        let result =
-            unsafe { if whereabouts == Whereabouts::Disk { file.read_direct(transfer) } else { file.read(transfer) } };
+        let read = || unsafe { if is_direct { file.read_direct(transfer) } else { file.read(transfer) } };
+        let result = trace::span(label, read);
         state = shared.lock();
         state.reading -= 1;
         state.answers.push((ticket, result.map(|()| whereabouts)));

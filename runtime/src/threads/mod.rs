@@ -6,8 +6,11 @@ mod workers;
 use std::fmt;
 use std::ops::Range;
 use std::sync::{Arc, Mutex};
+use std::time::Instant;
 
 use workers::Workers;
+
+use crate::trace;
 
 /// What one core gets through in a nanosecond, roughly. These only decide whether work is worth sharing.
 const FLOPS_PER_NANOSECOND: u64 = 32;
@@ -74,7 +77,15 @@ impl Threads {
         {
             workers.take_if(|workers| workers.are_lost());
             let workers = workers.get_or_insert_with(|| Workers::start(self.0.active));
-            workers.run(work.tiles, work.tiles / shares, participants, task);
+            let mut share = |task: &Task| workers.run(work.tiles, work.tiles / shares, participants, task);
+            match trace::current() {
+                None => share(task),
+                Some(label) => share(&|thread, tiles| {
+                    let (start, count) = (Instant::now(), tiles.len());
+                    task(thread, tiles);
+                    trace::record(label.clone(), start, Some(count));
+                }),
+            }
         } else if work.tiles > 0 {
             task(0, 0..work.tiles);
         }
