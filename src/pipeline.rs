@@ -160,6 +160,15 @@ pub fn write(
     draft::write(vec![Draft::new(program, lowered, options)], "", files, output, options, &Cache::default())
 }
 
+/// Plans a program for each rank, and writes them as one artifact.
+pub fn write_ranks(programs: Vec<Program>, output: &Path, options: &Options) -> Result<Report, Error> {
+    let cache = Cache::default();
+    let drafts = programs.into_iter().map(|program| plan(program, &[], options, &cache));
+    let mut drafts = drafts.collect::<Result<Vec<_>, _>>()?;
+    (0..).zip(&mut drafts).for_each(|(rank, draft)| draft.rank = rank);
+    draft::write(drafts, "by hand", &[], output, options, &cache)
+}
+
 /// What the passes from layout on may know and do.
 pub fn settings(options: &Options) -> Settings {
     Settings {

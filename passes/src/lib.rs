@@ -1,5 +1,6 @@
 //! The passes that take an Onrush graph to kernels and a plan.
 
+mod access;
 mod axes;
 mod encode;
 mod estimate;

@@ -31,6 +31,8 @@ mod offload;
 mod options;
 mod perf_map;
 mod profile;
+#[doc(hidden)]
+pub mod ranks;
 mod session;
 mod spill;
 mod state;

@@ -1,12 +1,13 @@
 //! A loaded artifact.
 
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, OnceLock};
 
 use onrush_artifact::{Artifact, Container, Entry, MAIN_ENTRY, Memory, ModelInfo, Port, ReadError, State, TargetCode};
 
 use crate::code::Code;
 use crate::offload::{self, Offload};
+use crate::ranks::Link;
 use crate::spill::SpillFolder;
 use crate::{Device, Error, LoadOptions, choose, cuda};
 
@@ -21,6 +22,8 @@ struct Loaded {
     engine: Engine,
     offload: Option<Offload>,
     spill_folder: SpillFolder,
+    /// Set when a rank has joined the others.
+    link: OnceLock<Mutex<Link>>,
 }
 
 /// The kernels, where they can run.
@@ -97,7 +100,7 @@ impl Model {
             return Err(Error::Unsupported(format!("the artifact has no '{MAIN_ENTRY}' plan for this machine")));
         };
         let spill_folder = SpillFolder::new(options.spill_dir.clone());
-        Ok(Self(Arc::new(Loaded { artifact, entry, engine, offload, spill_folder })))
+        Ok(Self(Arc::new(Loaded { artifact, entry, engine, offload, spill_folder, link: OnceLock::new() })))
     }
 
     /// The model's inputs. Those with a default may be left out.
@@ -161,6 +164,10 @@ impl Model {
 
     pub(crate) fn state_table(&self) -> &[State] {
         &self.artifact().manifest().states
+    }
+
+    pub(crate) fn link_cell(&self) -> &OnceLock<Mutex<Link>> {
+        &self.0.link
     }
 
     pub(crate) fn engine(&self) -> &Engine {

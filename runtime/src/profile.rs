@@ -10,7 +10,8 @@ use onrush_artifact::{Dispatch, KernelInfo};
 #[non_exhaustive]
 pub struct KernelProfile {
     /// Steps that differ only in their weights share a kernel. A plain copy of a buffer is named `copy`, and
-    /// under a memory budget the time that reading adds is named `wait` for weights and `rows` for tables.
+    /// under a memory budget the time that reading adds is named `wait` for weights and `rows` for tables. The
+    /// time that a rank waits for others is named after the collective, such as `all_reduce`.
     pub kernel: String,
     /// The model's nodes that the step computes.
     pub nodes: Vec<String>,

@@ -5,6 +5,7 @@ use onrush_artifact::{GENERATE_ENTRY, MAIN_ENTRY, STEP_ENTRY};
 use crate::execute::{self, Call, Workspace};
 use crate::inputs::{Binding, Inputs, check_shape};
 use crate::profile::Profiler;
+use crate::ranks::Carried;
 use crate::state::Held;
 use crate::{Error, KernelProfile, Model, Tensor, TensorView, Threads, offload};
 
@@ -68,7 +69,7 @@ impl Session {
         let (model, entry) = (&self.model, self.model.entry());
         offload::check_entry(model.artifact().manifest(), entry)?;
         let inputs = &Inputs::bind(&entry.inputs, &[], inputs, &mut self.bindings)?;
-        let call = Call { model, entry, inputs, states: &[], held: &mut [] };
+        let call = Call { model, entry, inputs, states: &[], held: &mut [], carried: Carried::Nothing };
         execute::run(call, &self.threads, &mut self.workspace, profiler)
     }
 }
@@ -126,6 +127,7 @@ impl Session {
 
     /// A session on the same threads with a copy of the states. The two then step apart.
     pub fn try_clone(&self) -> Result<Self, Error> {
+        self.model.check_whole(|| "the session cannot be cloned".into())?;
         let held = self.held.iter().zip(self.model.state_table());
         let held = held.map(|(held, state)| held.try_clone(&self.model, state)).collect::<Result<_, _>>()?;
         Ok(Self { held, ..Self::with_threads(&self.model, self.threads.clone()) })
@@ -135,11 +137,15 @@ impl Session {
     pub fn state(&self, name: &str) -> Result<Tensor, Error> {
         let index = self.model.states().position(|(input, output)| input.name == name || output.name == name);
         let index = index.ok_or_else(|| Error::Input(format!("the model has no state '{name}'")))?;
+        if self.model.state_table()[index].appends.is_some() {
+            self.model.check_whole(|| format!("the cache '{name}' cannot be read"))?;
+        }
         let unset = || Error::Input(format!("state '{name}' has no value before the first step"));
         self.held.get(index).ok_or_else(unset)?.to_tensor(&self.model, &self.model.state_table()[index])
     }
 
-    fn advance(&mut self, entry: &str, inputs: &[(&str, TensorView<'_>)]) -> Result<Vec<Tensor>, Error> {
+    pub(crate) fn advance(&mut self, entry: &str, inputs: &[(&str, TensorView<'_>)]) -> Result<Vec<Tensor>, Error> {
+        let carried = if self.held.is_empty() { Carried::Fresh } else { Carried::Positions(self.length()) };
         let Self { model, threads, bindings, workspace, held } = self;
         let (states, entries) = (model.state_table(), &model.artifact().manifest().entries);
         if states.is_empty() {
@@ -155,6 +161,9 @@ impl Session {
         let (is_first, mut others) = (held.is_empty(), Vec::new());
         for (index, state) in states.iter().enumerate() {
             let port = &entry.inputs[state.input as usize];
+            if state.appends.is_some() && inputs.given(state.input as usize).is_some() {
+                model.check_whole(|| format!("a step cannot be given the cache '{}'", port.name))?;
+            }
             let is_set = is_first || inputs.given(state.input as usize).is_some();
             let value = is_set.then(|| Held::start(model, state, port, inputs)).transpose()?;
             check_shape(port, &value.as_ref().unwrap_or_else(|| &held[index]).shape)
@@ -166,7 +175,7 @@ impl Session {
         }
         let mut swap = |held: &mut [Held]| others.iter_mut().for_each(|(at, it)| std::mem::swap(&mut held[*at], it));
         swap(held);
-        let result = execute::run(Call { model, entry, inputs, states, held }, threads, workspace, None);
+        let result = execute::run(Call { model, entry, inputs, states, held, carried }, threads, workspace, None);
         if result.is_err() {
             swap(held);
             held.truncate(if is_first { 0 } else { states.len() });

@@ -39,7 +39,7 @@ elements! {
 pub struct TensorView<'a> {
     dtype: DType,
     shape: &'a [usize],
-    /// As long as the shape says, and aligned for the dtype unless empty.
+    /// As long as the shape says unless the view is hollow, and aligned for the dtype unless empty.
     bytes: &'a [u8],
 }
 
@@ -56,6 +56,11 @@ impl<'a> TensorView<'a> {
             return Err(Error::Input(format!("{dtype} data must be aligned to {} bytes", dtype.size())));
         }
         Ok(Self { dtype, shape, bytes })
+    }
+
+    /// A shape without its elements, for an input that no plan of this rank reads.
+    pub(crate) fn hollow(dtype: DType, shape: &'a [usize]) -> Self {
+        Self { dtype, shape, bytes: &[] }
     }
 
     /// The type of the elements.

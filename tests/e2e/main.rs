@@ -5,5 +5,6 @@ mod gpu;
 mod kernels;
 mod limits;
 mod random_graphs;
+mod ranks;
 mod stages;
 mod verify;

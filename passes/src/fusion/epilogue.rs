@@ -34,6 +34,7 @@ pub(super) fn find(graph: &Graph, fuse: bool) -> HashMap<Value, Epilogue> {
     let post_dominators = simple_fast(&flow, exit);
     let next = |value: Value| values.get(post_dominators.immediate_dominator(NodeIndex::new(value.index()))?.index());
 
+    let awaited = last_collectives(graph);
     let mut taken = vec![false; graph.len()];
     let mut epilogues = HashMap::new();
     for &anchor in values.iter().filter(|&&value| is_anchor(graph, value)) {
@@ -41,7 +42,9 @@ pub(super) fn find(graph: &Graph, fuse: bool) -> HashMap<Value, Epilogue> {
         // A reshape of a convolution's or an attention's result is rarely contiguous in the order of its stores.
         let fits = |member: &Value| {
             let suits = graph[*member].op != Op::Reshape || matches!(graph[anchor].op, Op::Contract | Op::Grouped);
-            suits && !taken[member.index()] && graph[*member].ty.elements() == elements
+            // A product can be computed while a collective is in flight, unless its epilogue needs the result.
+            let waits = awaited[member.index()] > awaited[anchor.index()];
+            suits && !waits && !taken[member.index()] && graph[*member].ty.elements() == elements
         };
         let (mut end, mut members) = (anchor, vec![]);
         while fuse
@@ -56,6 +59,16 @@ pub(super) fn find(graph: &Graph, fuse: bool) -> HashMap<Value, Epilogue> {
         epilogues.insert(end, Epilogue { anchor, members });
     }
     epilogues
+}
+
+/// For each value, the last collective whose result it needs.
+fn last_collectives(graph: &Graph) -> Vec<Option<Value>> {
+    let mut last: Vec<Option<Value>> = Vec::with_capacity(graph.len());
+    for (value, node) in graph.nodes() {
+        let own = matches!(node.op, Op::Collective(..)).then_some(value);
+        last.push(own.or_else(|| node.operands.iter().filter_map(|operand| last[operand.index()]).max()));
+    }
+    last
 }
 
 /// Edges from each user back to its operand, as long as an epilogue could follow them. The rest come from the exit.

@@ -1,4 +1,4 @@
-//! Collectives. Each is started and finished on the spot.
+//! Collectives. Each is started and finished on the spot, until [`super::overlap`] draws the two apart.
 
 use onrush_ir::artifact::{self, BufferId, CollectiveId, Exchange, Message, Step};
 use onrush_ir::graph::Collective;

@@ -4,7 +4,7 @@
 //! |---|---|
 //! | `region` | walks one graph, and gives each stored value a place |
 //! | `control` | branches and loops |
-//! | `collective` | what ranks exchange |
+//! | `collective`, `overlap` | what ranks exchange, and the work that is done meanwhile |
 //! | `body` | builds one kernel's expressions, with all that is fused into it |
 //! | `loops`, `product`, `grouped`, `winograd`, `attention` | the kernel for each kind of op |
 //! | `on_demand` | reads tables by row and experts by expert, when weights are streamed |
@@ -22,6 +22,7 @@ mod grouped;
 mod lists;
 mod loops;
 mod on_demand;
+mod overlap;
 mod pieces;
 mod plan;
 mod product;
@@ -112,7 +113,9 @@ fn lower_variant(model: &Model, variant: &Variant, states: &[State], shared: &mu
     let steps = Region::new(&mut builder, graph, inputs).lower_into(&outputs);
     let mut shape = |&output| graph.shape(output).iter().map(|size| builder.dim(size)).collect();
     let output_shapes = graph.outputs.iter().map(&mut shape).collect();
-    Plan { steps, output_shapes, ..builder.plan }
+    let mut plan = Plan { steps, output_shapes, ..builder.plan };
+    overlap::overlap(&mut plan, shared.settings.streams);
+    plan
 }
 
 /// An output's size is fixed if it is in every variant. It is named as the first variant computes it.

@@ -10,6 +10,7 @@ use std::ops::RangeInclusive;
 
 use onrush_ir::artifact::{BufferId, Collective, DimId, DimValues, Place, Plan, Port, SlotId, Step, VariableId};
 
+use crate::access::Access;
 use crate::estimate::TYPICAL_SIZE;
 
 /// Reassigns the slots of a plan in which each buffer has its own.
@@ -79,18 +80,7 @@ impl Lives<'_> {
             match step {
                 Step::Allocate { buffer, bytes } => {
                     self.lives[buffer.index()].get_or_insert(Life { steps: self.clock..=self.clock, bytes: *bytes });
-                    self.touch(*buffer);
                 }
-                Step::Dispatch(dispatch) => dispatch.reads.iter().chain(&dispatch.writes).for_each(|&b| self.touch(b)),
-                Step::Copy { from, to, .. } => [*from, *to].into_iter().for_each(|buffer| self.touch(buffer)),
-                Step::Read { from, .. } => self.touch(*from),
-                Step::Load { when, .. } => when.iter().for_each(|demand| self.touch(demand.counts)),
-                Step::Spill(slab) | Step::Fetch(slab) => self.touch(slab.buffer),
-                Step::Rows(rows) => [rows.indices, rows.to].into_iter().for_each(|buffer| self.touch(buffer)),
-                Step::Start(id) | Step::Finish(id) => {
-                    self.collectives[id.index()].exchange.buffers().for_each(|buffer| self.touch(buffer))
-                }
-                Step::Assign(_) | Step::Require(_) | Step::Wait { .. } => {}
                 Step::Branch { then, otherwise, .. } => [then, otherwise].into_iter().for_each(|arm| self.walk(arm)),
                 Step::Loop { body, .. } => {
                     self.loops.push((self.clock, vec![]));
@@ -99,7 +89,9 @@ impl Lives<'_> {
                     let (_, outer) = self.loops.pop().expect("it was pushed");
                     outer.into_iter().for_each(|buffer| self.touch(buffer));
                 }
+                _ => {}
             }
+            Access::of(step, self.collectives).buffers().for_each(|buffer| self.touch(buffer));
         }
     }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use onrush_artifact::{BufferId, DType, Demand, Dispatch, Place, Rows, Slab, VariableId, WeightId};
+use onrush_artifact::{BufferId, CollectiveId, DType, Demand, Dispatch, Place, Rows, Slab, VariableId, WeightId};
 
 use super::{Executor, Outcome, Run, check_room};
 use crate::code::Code;
@@ -11,6 +11,7 @@ use crate::cpu::DefaultFloatMode;
 use crate::inputs::Source;
 use crate::memory::{Block, Recycler};
 use crate::offload::{Furnished, Room};
+use crate::ranks::Link;
 use crate::threads::Work;
 use crate::{Error, Model, Tensor, Threads};
 
@@ -140,7 +141,7 @@ impl Executor<'_> for Host<'_> {
         if let Some((profiler, start)) = run.profiler.as_mut().zip(start) {
             profiler.record(Some((dispatch, info)), start.elapsed(), flops, bytes);
         }
-        Ok(())
+        run.link.as_deref_mut().map_or(Ok(()), Link::progress)
     }
 
     fn copy(&mut self, run: &mut Run, from: BufferId, to: BufferId, size: usize) -> Result<(), Error> {
@@ -196,7 +197,17 @@ impl Executor<'_> for Host<'_> {
 
     fn wait(&mut self, run: &mut Run, buffer: BufferId) -> Result<(), Error> {
         let slot = run.staging_slot(buffer);
-        timed(run, "wait", || self.room().wait(slot))
+        timed(run, "wait", |_| self.room().wait(slot))
+    }
+
+    fn start(&mut self, run: &mut Run, collective: CollectiveId) -> Result<(), Error> {
+        // SAFETY: the buffers belong to the session, the model or the caller, all of which outlive the call.
+        unsafe { Link::start(run, collective, |run, buffer, size| Ok(self.locate_at_least(run, buffer, size)?.0)) }
+    }
+
+    fn finish(&mut self, run: &mut Run, id: CollectiveId) -> Result<(), Error> {
+        let collective = &run.plan.collectives[id.index()];
+        timed(run, collective.exchange.name(), |run| run.link(collective.group)?.finish(id))
     }
 
     fn rows(&mut self, run: &mut Run, rows: &Rows, count: usize) -> Result<(), Error> {
@@ -204,13 +215,13 @@ impl Executor<'_> for Host<'_> {
         let (indices, to) = (self.integers(run, rows.indices, count)?, self.locate_at_least(run, rows.to, size)?);
         // SAFETY: the buffer holds so many bytes. It is live along with the indices, and is another buffer than theirs.
         let to = unsafe { std::slice::from_raw_parts_mut(to.0, size) };
-        timed(run, "rows", || self.room().rows(rows, indices, to))
+        timed(run, "rows", |_| self.room().rows(rows, indices, to))
     }
 }
 
-/// Profiles a step that tells how many bytes it has read.
-fn timed(run: &mut Run, kind: &'static str, step: impl FnOnce() -> Result<usize, Error>) -> Result<(), Error> {
-    let (start, bytes) = (run.profiler.is_some().then(Instant::now), step()?);
+/// Profiles a step that tells how many bytes it has moved.
+fn timed(run: &mut Run, kind: &'static str, step: impl FnOnce(&mut Run) -> Result<usize, Error>) -> Result<(), Error> {
+    let (start, bytes) = (run.profiler.is_some().then(Instant::now), step(run)?);
     if let Some((profiler, start)) = run.profiler.as_mut().zip(start) {
         profiler.record_move(kind, start.elapsed(), bytes as u64);
     }

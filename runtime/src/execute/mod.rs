@@ -16,6 +16,7 @@ use onrush_artifact::{
 use crate::inputs::{Inputs, Source};
 use crate::model::Engine;
 use crate::profile::Profiler;
+use crate::ranks::{Carried, Link};
 use crate::state::Held;
 use crate::{Error, Model, Tensor, Threads, cuda, trace};
 
@@ -27,11 +28,13 @@ pub(crate) struct Workspace {
     assigned: Vec<i64>,
     host: host::Memory,
     cuda: Option<cuda::Workspace>,
+    /// Which of the sequences of steps that the other ranks have followed is this session's.
+    epoch: u64,
 }
 
 impl Workspace {
     pub fn new(model: &Model) -> Self {
-        Self { dims: DimValues::default(), assigned: Vec::new(), host: host::Memory::new(model), cuda: None }
+        Self { dims: DimValues::default(), assigned: Vec::new(), host: host::Memory::new(model), cuda: None, epoch: 0 }
     }
 }
 
@@ -43,14 +46,32 @@ pub(crate) struct Call<'a> {
     /// Those that the call carries, and their values. A call that fails changes none of those.
     pub states: &'a [State],
     pub held: &'a mut [Held],
+    pub carried: Carried,
 }
 
-/// Runs the first plan whose guards hold. Returns the outputs that are not states.
+/// Makes a call, together with the other ranks if there are any. Returns the outputs that are not states.
 pub(crate) fn run(
-    Call { model, entry, inputs, states, held }: Call,
+    call: Call,
     threads: &Threads,
-    Workspace { dims, assigned, host, cuda }: &mut Workspace,
+    workspace: &mut Workspace,
     profiler: Option<&mut Profiler>,
+) -> Result<Vec<Tensor>, Error> {
+    let Some(mut link) = call.model.link()? else { return follow(call, threads, workspace, profiler, None) };
+    link.claim(call.carried, &mut workspace.epoch)?;
+    link.guarded(|link| {
+        link.announce(call.entry, call.carried, call.inputs)?;
+        let outputs = follow(call, threads, workspace, profiler, Some(link))?;
+        link.conclude().map(|()| outputs)
+    })
+}
+
+/// Runs the first plan whose guards hold.
+fn follow(
+    Call { model, entry, inputs, states, held, .. }: Call,
+    threads: &Threads,
+    Workspace { dims, assigned, host, cuda, .. }: &mut Workspace,
+    profiler: Option<&mut Profiler>,
+    link: Option<&mut Link>,
 ) -> Result<Vec<Tensor>, Error> {
     let size = |input, axis: usize| match inputs.source(input) {
         Source::Given(tensor) => tensor.shape()[axis] as i64,
@@ -63,7 +84,7 @@ pub(crate) fn run(
     });
     let plan = plan.ok_or_else(|| Error::Internal("no plan accepts the inputs".into()))?;
 
-    let mut run = Run { model, entry, plan, inputs, states, held, dims, assigned, profiler };
+    let mut run = Run { model, entry, plan, inputs, states, held, dims, assigned, profiler, link };
     let label = || trace::Label { category: "run", name: entry.name.clone(), ..Default::default() };
     trace::span(label, || match model.engine() {
         Engine::Cpu(code) => host::execute(&mut run, code, threads, host),
@@ -124,6 +145,7 @@ pub(crate) struct Run<'a> {
     pub dims: &'a mut DimValues,
     assigned: &'a mut Vec<i64>,
     pub profiler: Option<&'a mut Profiler>,
+    pub link: Option<&'a mut Link>,
 }
 
 /// What becomes of an output once the last step is done.

@@ -3,6 +3,7 @@
 
 mod attention;
 mod channels;
+mod collectives;
 mod convolution;
 mod fusion;
 mod gpu;
