@@ -5,7 +5,7 @@ import onnxruntime
 import onrush
 from onnx import helper, numpy_helper
 
-MICROSOFT = "com.microsoft"
+MICROSOFT, CLASSICAL = "com.microsoft", "ai.onnx.ml"
 
 
 class Fed:
@@ -52,7 +52,7 @@ def build(op, *operands, outputs=1, version=22, domain="", **attributes):
     results = [f"y{at}" if flag else "" for at, flag in enumerate(wanted)]
     node = helper.make_node(op, names, results, domain=domain, **attributes)
     ports = [helper.make_empty_tensor_value_info(name) for name in results if name]
-    opsets = [helper.make_opsetid("", version), helper.make_opsetid(MICROSOFT, 1)]
+    opsets = [helper.make_opsetid("", version), helper.make_opsetid(MICROSOFT, 1), helper.make_opsetid(CLASSICAL, 1)]
     graph = helper.make_graph([node], op, inputs, ports, constants)
     return helper.make_model(graph, opset_imports=opsets, ir_version=10).SerializeToString(), feed
 

@@ -9,6 +9,7 @@ operators! {
     "ai.onnx.ml.ArrayFeatureExtractor" => array_feature_extractor,
     "ai.onnx.ml.Binarizer" => |node| node.inputs().map(|[x]| x.cast(DType::F64).gt(node.get("threshold", 0.0)).cast(x.dtype())),
     "ai.onnx.ml.LabelEncoder" => label_encoder,
+    "ai.onnx.ml.Normalizer" => normalizer,
     "ai.onnx.ml.Scaler" => scaler,
 }
 
@@ -17,6 +18,14 @@ fn array_feature_extractor(node: Node) -> Result<Tensor> {
     let x = if x.rank() == 1 { x.unsqueeze(&[0]) } else { x };
     let last = x.axis(-1)?;
     Ok(x.take(last, indices.flatten().positions(&x.size(last))))
+}
+
+fn normalizer(node: Node) -> Result<Tensor> {
+    let x = node.input(0)?.cast(DType::F32);
+    let row = [x.axis(-1)?];
+    let norms = [("MAX", x.max_over(&row)), ("L1", x.abs().sum(&row)), ("L2", (x * x).sum(&row).sqrt())];
+    let norm = node.choice("norm", &norms)?;
+    Ok(norm.eq(0).select(x, x / norm))
 }
 
 fn scaler(node: Node) -> Result<Tensor> {
