@@ -29,12 +29,14 @@ def compile(
     tf32: bool = False,
     memory_budget: int | str | None = None,
     device_memory_budget: int | str | None = None,
+    shard: str | Mapping[str, int] | None = None,
     emit: str | None = None,
 ) -> Path:
     """Compile an ONNX model to an artifact, and return the artifact's path.
 
     The keywords are the flags of `onrush compile`. `dim` pins or bounds dynamic dims by name, as in
     `{"batch": 1, "sequence": (1, 512)}`. `state` maps inputs to the outputs that a step carries into them.
+    `target` may be a list. `shard` is text such as `"tensor=2"`, or a mapping from kinds to counts.
     Each budget is a number of bytes, or text such as `"64MiB"`.
     With `emit`, `output` is a folder that receives that stage as text.
     The error that `prune` or `weights` adds is a warning of the logger `onrush`.
@@ -43,7 +45,10 @@ def compile(
         raise InvalidArgument("emit needs an output folder")
     path = Path(model).with_suffix(".rush") if output is None else Path(output)
     keywords = common_keywords(dim, weights, prune, state, disable, strict, tf32, memory_budget, device_memory_budget)
-    for loss in _native.compile(Path(model), path, emit, {**keywords, "targets": _listed(target)}):
+    if isinstance(shard, Mapping):
+        shard = ",".join(f"{kind}={count}" for kind, count in shard.items())
+    keywords |= {"targets": _listed(target), "shard": _text(shard)}
+    for loss in _native.compile(Path(model), path, emit, keywords):
         logging.getLogger("onrush").warning("%s", loss)
     return path
 
@@ -71,6 +76,7 @@ def common_keywords(
         "tf32": tf32,
         "memory_budget": _text(memory_budget),
         "device_memory_budget": _text(device_memory_budget),
+        "shard": None,
     }
 
 

@@ -25,6 +25,7 @@ struct Keywords {
     tf32: bool,
     memory_budget: Option<String>,
     device_memory_budget: Option<String>,
+    shard: Option<String>,
 }
 
 fn options(keywords: &Bound<'_, PyAny>) -> PyResult<onrush::Options> {
@@ -37,6 +38,7 @@ fn options(keywords: &Bound<'_, PyAny>) -> PyResult<onrush::Options> {
     options.disabled = given.disable.iter().map(|name| name.parse()).collect::<Result<_, _>>().map_err(exception)?;
     options.weights = given.weights.parse().map_err(exception)?;
     options.prune = given.prune.as_deref().map(str::parse).transpose().map_err(exception)?;
+    options.shard = given.shard.as_deref().map(str::parse).transpose().map_err(exception)?;
     (options.states, options.strict, options.tf32) = (given.states, given.strict, given.tf32);
     options.memory_budget = size("memory_budget", given.memory_budget)?;
     options.device_memory_budget = size("device_memory_budget", given.device_memory_budget)?;

@@ -36,6 +36,11 @@ def test_options_reach_the_compiler(path, tmp_path):
     assert list(onrush.compile(path, tmp_path / "plan", emit="plan").iterdir())
 
 
+def test_a_sharded_artifact_is_for_mpirun(path):
+    with pytest.raises(onrush.UnsupportedModel, match="mpirun -np 2"):
+        result(onrush.compile(path, shard={"data": 2}))
+
+
 def test_one_artifact_serves_several_targets(path):
     with pytest.raises(onrush.UnsupportedModel, match="aarch64"):
         result(onrush.compile(path, target="aarch64"))
@@ -47,6 +52,7 @@ def test_one_artifact_serves_several_targets(path):
     [
         ({"target": "pentium"}, "unknown target 'pentium'"),
         ({"target": []}, "target is empty"),
+        ({"shard": {"tenser": 2}}, "unknown kind 'tenser'"),
         ({"disable": "speed"}, "unknown pass 'speed'"),
         ({"dim": {"batch": (4, 2)}}, "dim 'batch' must be"),
         ({"dim": {"batch": 1.5}}, "dim 'batch' must be"),
