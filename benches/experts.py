@@ -1,4 +1,4 @@
-"""Race mixtures of experts against onnxruntime and OpenVINO, for docs/sparsity.md.
+"""Race mixtures of experts against onnxruntime and OpenVINO, for docs/experts.md.
 
     python experts.py
 
@@ -15,7 +15,7 @@ from race import PEERS, ZOO, Race, header, milliseconds, row
 EXPERTS, CHOSEN, WIDTH, HIDDEN, LAYERS = 8, 2, 512, 1536, 4
 
 
-class DenseMixture(torch.nn.Module):  # type: ignore[misc]
+class DenseMixture(torch.nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.router = torch.nn.Linear(WIDTH, EXPERTS, bias=False)

@@ -244,7 +244,7 @@ def four_bits(name: str, folder: Path) -> Cases:
     return cases
 
 
-class Samples(quantization.CalibrationDataReader):  # type: ignore[misc]
+class Samples(quantization.CalibrationDataReader):
     def __init__(self, cases: Cases) -> None:
         self.feeds: Iterator[Arrays] = iter(cases.values())
 
@@ -287,4 +287,4 @@ MODELS: dict[str, Builder] = {
 }
 
 if __name__ == "__main__":
-    zoo.main(MODELS, "ONRUSH_ZOO", "~/.cache/onrush-zoo")
+    zoo.main(MODELS)

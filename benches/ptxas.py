@@ -20,6 +20,8 @@ from functools import cache
 from importlib.metadata import files
 from pathlib import Path
 
+from race import BIN, ZOO, header, row, run
+
 TARGETS = ["cuda:sm_80", "cuda:sm_90"]
 # A convolution's kernel is a product.
 HOT = ("product", "sparse", "grouped", "attention")
@@ -80,9 +82,6 @@ def faults(kernels: dict[str, Assembled]) -> list[str]:
 
 
 def main() -> None:
-    # The test of this script has no use for the peers that `race` imports.
-    from race import BIN, ZOO, header, row, run
-
     parser = argparse.ArgumentParser(description="Assemble the PTX of every model in the zoo folder.")
     parser.add_argument("--target", action="append", choices=TARGETS)
     parser.add_argument("--flag", action="append", default=[], help="an option for the compiler")

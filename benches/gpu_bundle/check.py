@@ -26,7 +26,7 @@ Row = dict[str, Any]
 
 
 class Failure(Exception):
-    pass
+    """A case has failed, and the others go on."""
 
 
 def describe_gpu() -> Row:

@@ -61,7 +61,7 @@ def write_workload(workload: Workload, folder: Path, programs: Path) -> Case:
 def write_model(folder: Path, model: onnx.ModelProto, feed: dict[str, np.ndarray]) -> None:
     folder.mkdir()
     onnx.save(model, folder / "model.onnx")
-    np.savez(folder / "0.in.npz", **feed)
+    np.savez(folder / "0.in.npz", allow_pickle=False, **feed)
     np.savez(folder / "0.out.npz", **tiny_models.reference(model)(feed))
 
 
