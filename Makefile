@@ -4,7 +4,7 @@ BIN := $(or $(CARGO_TARGET_DIR),target)/$(PROFILE:dev=debug)
 VENV := .venv
 export PATH := $(PATH):$(HOME)/.cargo/bin
 
-.PHONY: bench build demo gpu-bundle test lint wheel module setup setup-python clean
+.PHONY: bench build check-install demo dist gpu-bundle test lint wheel module setup setup-python clean
 
 # The programs. With --workspace, all targets agree on features and so share their dependencies.
 build: setup
@@ -29,7 +29,10 @@ lint: setup-python
 	$(VENV)/bin/ruff check
 	$(VENV)/bin/ruff format --check
 	$(VENV)/bin/mypy
+	shellcheck $$(grep -lE '^#!.*bash' .ci/run scripts/* tests/*/run)
 	cargo clippy --locked --workspace --all-targets -- -D warnings
+	cargo clippy --locked -p onrush-python --no-default-features -- -D warnings
+	RUSTDOCFLAGS='-D warnings' cargo doc --locked --workspace --no-deps
 
 # Builds the zoo (5 minutes and 4 GB, once), and races it against onnxruntime and OpenVINO. ARGS go to benches/race.py.
 bench: build module setup-python
@@ -45,9 +48,18 @@ gpu-bundle: setup-python
 	rm -rf dist/gpu-bundle
 	PYTHONPATH=tests/importer:tests/generation $(VENV)/bin/python benches/gpu_bundle/make.py $(BIN) dist/gpu-bundle
 
-# The Python package, in dist/.
+# The Python packages, in dist/: one with the compiler, and one with the runtime alone.
 wheel: setup-python
-	PATH=$(abspath $(VENV))/bin:"$$PATH" maturin build --locked --profile $(PROFILE) --strip --out dist
+	PATH=$(abspath $(VENV))/bin:"$$PATH" scripts/wheel onrush_runtime $(PROFILE)
+	PATH=$(abspath $(VENV))/bin:"$$PATH" scripts/wheel onrush $(PROFILE)
+
+# The release archive and its checksum, in dist/.
+dist: build
+	scripts/dist $(BIN)
+
+# Follows the README's ways to install, outside the checkout. It needs the network. ARGS go to pytest.
+check-install: dist wheel
+	PROFILE=$(PROFILE) $(VENV)/bin/pytest -q tests/install $(ARGS)
 
 # The Python package in place, for use with PYTHONPATH=python.
 module: setup

@@ -1,0 +1,44 @@
+"""A user outside the checkout, who has the README and the files in dist/. `make check-install` runs these tests."""
+
+import os
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+import pages
+import pytest
+from pages import ROOT
+
+
+@dataclass
+class User:
+    folder: Path
+    env: dict[str, str]
+
+    def example(self, words):
+        """The one example of the README that has these words."""
+        (code,) = [example.code for example in pages.examples(ROOT / "README.md") if words in example.code]
+        return code
+
+    def shell(self, code):
+        return pages.shell(code, self.folder, self.env)
+
+    def python(self, code):
+        """With no PATH, since a wheel needs no other program."""
+        return pages.python(self.folder / "venv/bin/python", code, self.folder, {"HOME": str(self.folder), "PATH": ""})
+
+    def make_venv(self):
+        self.shell("python3 -m venv venv")
+        self.env["PATH"] = f"{self.folder}/venv/bin:{self.env['PATH']}"
+
+    def copy_digits(self):
+        shutil.copytree(ROOT / "examples/digits", self.folder / "examples/digits")
+
+
+@pytest.fixture
+def user(tmp_path):
+    (tmp_path / "dist").symlink_to(ROOT / "dist")
+    hints = ("ONRUSH_", "MLIR_SYS_", "TABLEGEN_", "PYTHON", "MAKE")
+    env = {name: value for name, value in os.environ.items() if not name.startswith(hints)}
+    yield User(tmp_path, env | {"XDG_CACHE_HOME": str(tmp_path / "cache")})
+    shutil.rmtree(tmp_path)

@@ -1,0 +1,35 @@
+"""`cargo install --git`, which reads none of the checkout's configuration."""
+
+import os
+import re
+
+from pages import ROOT, TARGET
+
+# The workspace's own crates are compiled again, since they come from another place. Unoptimised, that is quickest.
+QUICK = ["--debug"] + [
+    f"--config=profile.dev.package.onrush-{name}.opt-level=0"
+    for name in ("artifact", "generate", "ir", "passes", "run", "runtime")
+]
+
+
+def test_the_programs_install_and_run_the_readme(user):
+    # The working tree as one commit, whose hash depends on the files alone, so that Cargo builds them once.
+    repository = TARGET / "tmp/install.git"
+    user.env |= {f"GIT_{who}_DATE": "2000-01-01T00:00Z" for who in ("AUTHOR", "COMMITTER")}
+    git = f"git --git-dir='{repository}' --work-tree='{ROOT}' -c user.name=test -c user.email=test@localhost"
+    user.shell(f"rm -rf '{repository}'; git init -q --bare '{repository}'; {git} add -A; {git} commit -qm snapshot")
+
+    user.env |= {"URL": repository.as_uri(), "CARGO_INSTALL_ROOT": str(user.folder), "CARGO_TARGET_DIR": str(TARGET)}
+    flags = " ".join(QUICK) if os.environ.get("PROFILE") == "dev" else ""
+    user.shell(f'cargo() {{ command cargo "$@" {flags}; }}\n' + user.example("cargo install"))
+    assert sorted(path.name for path in user.folder.glob("bin/*")) == ["onrush", "onrush-generate", "onrush-run"]
+
+    user.env["PATH"] = f"{user.folder}/bin:{user.env['PATH']}"
+    assert "median" in user.shell(user.example("curl"))
+    user.copy_digits()
+    assert "at 7" in user.shell(user.example("onrush-run digits.rush"))
+
+
+def test_the_readme_names_the_packages_that_a_build_needs():
+    (packages,) = re.findall(r"LLVM_PACKAGES=\((.*)\)", (ROOT / "scripts/setup").read_text())
+    assert packages in " ".join((ROOT / "README.md").read_text().split())
