@@ -21,13 +21,23 @@ pub(super) struct Families {
     parents: Vec<usize>,
     /// These hold for the families that are their own parents.
     units: Vec<Dim>,
+    /// Whether the units may not change any more.
+    fixed: Vec<bool>,
 }
 
 impl Families {
     pub fn add(&mut self, units: Dim) -> Family {
         self.parents.push(self.units.len());
         self.units.push(units);
+        self.fixed.push(false);
         Family(self.units.len() - 1)
+    }
+
+    /// A family that is dealt out exactly as one of another graph was.
+    pub fn add_fixed(&mut self, units: Dim) -> Family {
+        let family = self.add(units);
+        self.fixed[family.0] = true;
+        family
     }
 
     /// The one that stands for all that have been joined to this.
@@ -45,14 +55,16 @@ impl Families {
     /// Makes the units divide these sizes too, unless nothing would be left to split.
     pub fn coarsen<'a>(&mut self, family: Family, sizes: impl IntoIterator<Item = &'a Dim>) -> bool {
         let root = self.root(family).0;
-        let units = common_units(&self.units[root], sizes);
+        let units = common_units(&self.units[root], sizes).filter(|it| !self.fixed[root] || *it == self.units[root]);
         units.map(|units| self.units[root] = units).is_some()
     }
 
     /// Makes two families one, if they have units in common.
     pub fn join(&mut self, a: Family, b: Family) -> bool {
         let (a, b) = (self.root(a), self.root(b));
-        let is_joined = self.coarsen(a, [&self.units[b.0].clone()]);
+        let (a, b) = if self.fixed[b.0] { (b, a) } else { (a, b) };
+        let is_compatible = !self.fixed[b.0] || self.units[a.0] == self.units[b.0];
+        let is_joined = is_compatible && self.coarsen(a, [&self.units[b.0].clone()]);
         if is_joined {
             self.parents[b.0] = a.0;
         }

@@ -114,8 +114,9 @@ impl Team {
 
     /// The difference of two bounds. It is one atom with a tight range, so that sizes made from it stay simple.
     pub fn length(&self, size: &Dim, index: usize) -> Dim {
-        let most = (size * self.weights[index]).ceil_div(self.before(self.size()));
-        (self.bound(size, index + 1) - self.bound(size, index)).min(most).max(0)
+        let total = self.before(self.size());
+        let carried = (size * self.before(index) + (total - 1)).modulo(total);
+        (size * self.weights[index] + carried).floor_div(total)
     }
 
     /// Bounds that are the nearest multiples of `grain`, but for the last.

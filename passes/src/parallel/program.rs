@@ -1,5 +1,7 @@
 //! Splits every entry of a program alike, so that they can share weights and caches.
 
+use std::collections::HashMap;
+
 use itertools::{Itertools, izip};
 use onrush_ir::artifact::{MAIN_ENTRY, StartSize, State};
 use onrush_ir::{Dim, Extent, Model, Variant};
@@ -23,20 +25,19 @@ impl<'a> SplitProgram<'a> {
     pub fn new(program: &'a Program, mesh: &'a Mesh, kinds: &[Kind]) -> Self {
         let caches = program.states.iter().filter(|state| state.appends.is_some()).collect_vec();
         let may_split = |state: &State| program.entries[0].1.inputs[state.input as usize].default.is_none();
-        let mut goal = Goal {
-            kinds: kinds.iter().map(|&kind| (kind, mesh.count(kind))).collect(),
-            batch: None,
-            inputs: caches.iter().map(|state| (state.input, Input::Cache { may_split: may_split(state) })).collect(),
-        };
+        let mut kept: HashMap<u32, Input> =
+            caches.iter().map(|state| (state.input, Input::Cache { may_split: may_split(state) })).collect();
         loop {
+            let mut goal = Goal { kinds: kinds.iter().map(|&kind| (kind, mesh.count(kind))).collect(), ..Goal::default() };
             let graphs = program.entries.iter().map(|(name, model)| {
-                let inputs = if *name == MAIN_ENTRY { Default::default() } else { goal.inputs.clone() };
-                let goal = |it: &Variant| Goal {
-                    kinds: goal.kinds.clone(),
-                    batch: batch::size(&it.graph),
-                    inputs: inputs.clone(),
+                goal.inputs = if *name == MAIN_ENTRY { HashMap::new() } else { kept.clone() };
+                let split = |variant: &'a Variant| {
+                    goal.batch = batch::size(&variant.graph);
+                    let splits = Splits::new(&variant.graph, &goal);
+                    splits.set_precedents(&mut goal.precedents);
+                    splits
                 };
-                model.variants.iter().map(|variant| Splits::new(&variant.graph, &goal(variant))).collect()
+                model.variants.iter().map(split).collect()
             });
             let split = SplitProgram { program, mesh, kinds: kinds.to_vec(), graphs: graphs.collect() };
             // A cache outlives the call, so one that the graphs would split in different ways stays whole.
@@ -44,7 +45,7 @@ impl<'a> SplitProgram<'a> {
             if disputed.is_empty() {
                 return split;
             }
-            goal.inputs.extend(disputed.iter().map(|state| (state.input, Input::Cache { may_split: false })));
+            kept.extend(disputed.iter().map(|state| (state.input, Input::Cache { may_split: false })));
         }
     }
 

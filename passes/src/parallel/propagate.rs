@@ -14,7 +14,7 @@ use super::family::{Families, Family, common_units};
 use super::mesh::Kind;
 use super::sharding::Sharding::{Partial, Replicated, Routed, Split};
 use super::sharding::{Cut, Sharding};
-use super::sources::{Sources, is_product};
+use super::sources::{Sources, Use, is_product, use_of_weights};
 use super::splits::{Goal, Input};
 use crate::experts::routing_list;
 
@@ -118,6 +118,10 @@ impl Walk<'_> {
         if kind == Kind::Expert {
             return self.route(value, operands).or_else(|| self.stay_partial(value, operands));
         }
+        let rule = use_of_weights(graph, value).filter(|_| kind == Kind::Tensor);
+        if let Some(rule) = rule.and_then(|(at, used)| self.follow_precedent(value, operands, at, &used)) {
+            return Some(rule);
+        }
         // A cache is updated where it lies, so the new part must be sharded as the cache is.
         let is_cache = |x: &Value| matches!(self.goal.input(&graph[*x].op), Some(Input::Cache { .. }));
         let appends = matches!(graph[value].op, Op::UpdateSlice { .. }) && is_cache(&operands[0]);
@@ -134,6 +138,12 @@ impl Walk<'_> {
         let Split(cut, family) = &self.offers[operands[leader].index()] else { return None };
         let way = forward(self.graph, value, leader, cut).filter(|way| self.sources.approves(value, way))?;
         self.adopt(value, operands, way, *family)
+    }
+
+    fn follow_precedent(&mut self, value: Value, operands: &[Value], at: usize, used: &Use) -> Option<Rule> {
+        let (cut, units) = self.goal.precedents.get(used)?;
+        let (way, family) = (forward(self.graph, value, at, cut)?, self.rules.families.add_fixed(units.clone()));
+        self.adopt(value, operands, way, family)
     }
 
     fn begin(&mut self, value: Value, operands: &[Value]) -> Option<Rule> {

@@ -12,12 +12,12 @@
 
 use itertools::Itertools;
 use onrush_ir::graph::Coordinate;
-use onrush_ir::{Dim, Graph, Op, Value, Weight};
+use onrush_ir::{Graph, Op, Value, Weight};
 
 use super::factors::{Way, backward, forward, operands};
 use super::mesh::Kind;
 use super::sharding::Cut;
-use crate::estimate::Estimator;
+use crate::estimate::{Estimator, terms};
 
 /// A product is not worth a collective if both its weights and its work are under this part of the mean.
 const NEGLIGIBLE_PRODUCT: f64 = 1.0 / 32.0;
@@ -146,11 +146,7 @@ impl<'a> Sources<'a> {
     fn size(&self, value: Value) -> [f64; 2] {
         let (graph, node) = (self.graph, &self.graph[value]);
         let weights: usize = node.operands.iter().filter_map(|&x| weight(graph, x)).map(Weight::len).sum();
-        let depth: &[Dim] = match node.op {
-            Op::Conv { .. } => &graph.shape(node.operands[1])[1..],
-            _ => &graph.shape(node.operands[0])[graph.rank(node.operands[0]) - 1..],
-        };
-        [weights as f64, self.estimator.product(node.ty.shape.iter().chain(depth))]
+        [weights as f64, self.estimator.product(node.ty.shape.iter().chain(&terms(graph, value)))]
     }
 }
 
@@ -159,11 +155,18 @@ pub(super) fn is_product(op: &Op) -> bool {
 }
 
 /// The constant that a value is, or is a view of.
-fn weight(graph: &Graph, mut value: Value) -> Option<&Weight> {
-    while graph[value].op.is_view() {
-        value = graph[value].operands[0];
-    }
-    graph.as_constant(value)
+fn weight(graph: &Graph, value: Value) -> Option<&Weight> {
+    graph.as_constant(graph.beneath_views(value))
+}
+
+/// A weight that a node multiplies by or, if the flag is set, looks things up in.
+pub(super) type Use = (Weight, bool);
+
+/// Which of [`operands`] holds a node's weights, and their use. The last matrix stands for all of a grouped product.
+pub(super) fn use_of_weights(graph: &Graph, value: Value) -> Option<(usize, Use)> {
+    let (operands, looks_up) = (operands(graph, value), matches!(graph[value].op, Op::Gather { .. }));
+    let candidates = if looks_up { 1 } else { operands.len() * usize::from(is_product(&graph[value].op)) };
+    (0..candidates).rev().find_map(|at| Some((at, (weight(graph, operands[at])?.clone(), looks_up))))
 }
 
 /// The cut that has the edges of both.

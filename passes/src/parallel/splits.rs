@@ -7,7 +7,8 @@ use onrush_ir::{Dim, Graph, Op, Value};
 use super::factors::operands;
 use super::mesh::Kind;
 use super::propagate::{Rules, propagate};
-use super::sharding::Sharding;
+use super::sharding::{Cut, Sharding};
+use super::sources::{Use, use_of_weights};
 
 /// What a graph is to be split for.
 #[derive(Clone, Default)]
@@ -18,6 +19,9 @@ pub(super) struct Goal {
     pub batch: Option<Dim>,
     /// Those inputs that are not simply given.
     pub inputs: HashMap<u32, Input>,
+    /// How `tensor` has cut weights in the program's other graphs, and into how many units. Any other cut would store
+    /// them twice.
+    pub precedents: HashMap<Use, (Cut, Dim)>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -83,6 +87,19 @@ impl<'a> Splits<'a> {
         live.flat_map(|value| self.demands(value)).filter(|(x, wanted)| {
             self.result(*x).iter().zip(wanted).any(|(found, wanted)| found != wanted && *found != Sharding::Replicated)
         })
+    }
+
+    /// Notes how the weights are cut for which nothing is noted yet.
+    pub fn set_precedents(&self, precedents: &mut HashMap<Use, (Cut, Dim)>) {
+        let Some(rules) = self.kinds.iter().find(|rules| rules.kind == Kind::Tensor) else { return };
+        for ((value, _), rule) in self.graph.nodes().zip(&rules.nodes) {
+            if let Some((at, used)) = use_of_weights(self.graph, value)
+                && let Sharding::Split(cut, family) = &rule.operands[at]
+            {
+                precedents.entry(used).or_insert_with(|| (cut.clone(), rules.families.units(*family).clone()));
+            }
+            self.regions.get(&value).into_iter().flatten().for_each(|region| region.set_precedents(precedents));
+        }
     }
 
     /// Whether a kind gives the ranks different work anywhere.

@@ -13,6 +13,7 @@ use itertools::{Itertools, izip};
 use onrush_ir::{Binary, Graph, Op, Reducer, Scalar, Type, Value};
 
 use super::Emitter;
+use crate::axes::inverse;
 use crate::parallel::factors::backward;
 use crate::parallel::family::Family;
 use crate::parallel::sharding::Sharding::{self, Partial, Replicated, Routed, Split};
@@ -104,7 +105,7 @@ impl Emitter<'_> {
         if self.images[value.index()] {
             order[1..].rotate_left(1);
         }
-        let places = (0..order.len()).sorted_by_key(|&place| order[place]).collect_vec();
+        let places = inverse(&order);
         let stored = self.graph.transpose(x, &order);
         let result = work(&mut self.graph, stored, &places);
         self.graph.transpose(result, &places)
