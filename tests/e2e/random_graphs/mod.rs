@@ -8,6 +8,7 @@ mod generator;
 mod moves;
 mod operands;
 mod regions;
+mod shards;
 mod sums;
 
 use std::panic::catch_unwind;
@@ -109,24 +110,29 @@ fn check(seed: u64) {
     compare(seed, &options, case, &compiler(&options));
 }
 
-fn compare(seed: u64, options: &Options, Case { model, errors, runs }: Case, compile: Compile) {
+fn compare(seed: u64, options: &Options, case: Case, compile: Compile) {
     let Options { target, disabled, strict, .. } = options;
-    let context = format!("seed {seed}, {target:?}, without {disabled:?}, strict {strict}\n{model}");
-    let verifier = Verifier::new(model.clone(), compile).unwrap_or_else(|error| panic!("{error}\n{context}"));
-    for inputs in runs {
-        let sizes = inputs[0].shape().to_vec();
-        let inputs: Vec<Option<Tensor>> = inputs.into_iter().map(Some).collect();
-        let (found, expected) = match (verifier.run(&inputs), interpret::run(&model, &inputs)) {
-            (Ok(found), Ok(expected)) => (found, expected),
-            (Err(found), Err(interpret::Error::Refused(expected))) if found.to_string() == expected => continue,
-            (found, expected) => panic!("{:?} instead of {:?} for {sizes:?}\n{context}", found.err(), expected.err()),
-        };
-        for (index, (found, expected)) in found.iter().zip(&expected).enumerate() {
-            let output = &model.outputs[index];
-            assert_eq!(found.shape(), expected.shape(), "{output} for {sizes:?}\n{context}");
-            for (at, (a, b)) in found.iter().zip(expected.iter()).enumerate() {
-                assert!(distance(a, b) <= errors[index], "{output}[{at}] is {a}, not {b}, for {sizes:?}\n{context}");
-            }
+    let context = format!("seed {seed}, {target:?}, without {disabled:?}, strict {strict}\n{}", case.model);
+    let verifier = Verifier::new(case.model.clone(), compile).unwrap_or_else(|error| panic!("{error}\n{context}"));
+    for inputs in &case.runs {
+        let found = verifier.run(&inputs.iter().cloned().map(Some).collect::<Vec<_>>());
+        assert_agrees(&case, inputs, found.map_err(|error| error.to_string()), &context);
+    }
+}
+
+/// The outputs, or the refusal, must be the interpreter's.
+fn assert_agrees(case: &Case, inputs: &[Tensor], found: Result<Vec<Tensor>, String>, context: &str) {
+    let (sizes, inputs) = (inputs[0].shape(), inputs.iter().cloned().map(Some).collect::<Vec<_>>());
+    let (found, expected) = match (found, interpret::run(&case.model, &inputs)) {
+        (Ok(found), Ok(expected)) => (found, expected),
+        (Err(found), Err(interpret::Error::Refused(expected))) if found == expected => return,
+        (found, expected) => panic!("{:?} instead of {:?} for {sizes:?}\n{context}", found.err(), expected.err()),
+    };
+    for (index, (found, expected)) in found.iter().zip(&expected).enumerate() {
+        let output = &case.model.outputs[index];
+        assert_eq!(found.shape(), expected.shape(), "{output} for {sizes:?}\n{context}");
+        for (at, (a, b)) in found.iter().zip(expected.iter()).enumerate() {
+            assert!(distance(a, b) <= case.errors[index], "{output}[{at}] is {a}, not {b}, for {sizes:?}\n{context}");
         }
     }
 }

@@ -1,0 +1,1 @@
+"""Each kind of sharding, under mpirun, against the unsharded result."""
