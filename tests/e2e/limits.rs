@@ -24,11 +24,7 @@ impl Limits {
         }
         self.activations.inspect(|&limit| passes::tile(&mut program, &settings, limit));
         program.entries.iter().for_each(|(_, model)| model.verify().unwrap());
-        let mut lowered =
-            passes::lower(&program, &settings, &|kernel| onrush_backends::launch(kernel, &options.target));
-        for entry in &mut lowered.entries {
-            entry.plans.iter_mut().for_each(|plan| passes::share_slots(plan, &entry.inputs));
-        }
+        let lowered = pipeline::lower_with(&program, &settings);
         (program, lowered)
     }
 

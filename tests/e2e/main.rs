@@ -4,6 +4,7 @@ mod cli;
 mod gpu;
 mod kernels;
 mod limits;
+mod models;
 mod random_graphs;
 mod ranks;
 mod stages;

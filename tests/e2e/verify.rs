@@ -7,7 +7,7 @@ use onrush::verify::{Verdict, Verifier};
 use onrush::{Options, pipeline};
 use onrush_ir::dim::dims;
 use onrush_ir::kernel::{Expr, Kernel};
-use onrush_ir::{Binary, DType, Extent, Graph, Input, Model, Scalar, ScalarOp, Tensor, Type, Unary, Variant, Weight};
+use onrush_ir::{Binary, DType, Graph, Model, Scalar, ScalarOp, Tensor, Type, Unary, Weight};
 
 /// Layers of a product and an activation, each a node that is named after its op.
 fn model() -> Model {
@@ -22,14 +22,7 @@ fn model() -> Model {
         x = graph.unary(activation, x);
     }
     graph.outputs = vec![x];
-    let shape = [2, 4].map(|size| Extent { name: None, min: size, max: size }).into();
-    let inputs = vec![Input { name: "x".into(), dtype: DType::F32, shape, default: None }];
-    Model {
-        info: Default::default(),
-        inputs,
-        outputs: vec!["y".into()],
-        variants: vec![Variant { guards: vec![], graph }],
-    }
+    crate::models::of_graph(graph, &[Type::new(DType::F32, dims(&[2, 4]))])
 }
 
 fn applies(kernel: &Kernel, op: Unary) -> bool {
@@ -49,7 +42,7 @@ fn verdict(is_faulty: impl Fn(&Kernel) -> bool) -> Verdict {
         pipeline::write(program, lowered, &[], path, options).map(drop)
     };
     let x = TensorView::new(&[2, 4], &[0.5f32, -1.0, 0.25, 2.0, 1.5, 0.0, -0.75, 1.0]).unwrap();
-    Verifier::new(model(), &compile).unwrap().check(&[("x", x)], 2e-4, &compile).unwrap()
+    Verifier::new(model(), &compile).unwrap().check(&[("x0", x)], 2e-4, &compile).unwrap()
 }
 
 #[test]

@@ -24,18 +24,11 @@ impl Case {
     pub fn on_small_gpu(&mut self, outputs: &[Value], runs: &[[i64; 3]]) -> Vec<Vec<KernelCounters>> {
         self.options.target = Target::Gpu(Gpu { multiprocessors: 2, ..Gpu::SM_80 });
         let (sim, model) = (crate::gpu::machine(&self.options.target).unwrap(), self.model(outputs));
-        // Rounding the weights changes what the right answer is.
-        let mut rounding = Options::default();
-        rounding.weights = self.options.weights;
-        let rounded = || pipeline::optimize(model.clone(), &rounding).unwrap().0.entries.swap_remove(0).1;
-        let reference = if rounding.weights == Weights::Exact { model.clone() } else { rounded() };
-        let compiled = compile(model.clone(), &self.options);
+        let (compiled, reference) = (compile(model.clone(), &self.options), self.reference(outputs));
         let counters = |&sizes: &[i64; 3]| {
             let feed = self.feed(sizes);
-            let expected = interpret::run(&reference, &feed.iter().cloned().map(Some).collect::<Vec<_>>()).unwrap();
-            for (found, expected) in run(&compiled, &feed, 1).unwrap().iter().zip(&expected) {
-                assert_close(found, expected, self.tolerance, &format!("sizes {sizes:?}\n{model}"));
-            }
+            let (found, expected) = (run(&compiled, &feed, 1).unwrap(), interpreted(&reference, &feed).unwrap());
+            assert_all_close(&found, &expected, self.tolerance, &format!("sizes {sizes:?}\n{model}"));
             let is_product =
                 |kernel: &KernelCounters| ["product", "sparse", "grouped"].iter().any(|it| kernel.name.starts_with(it));
             sim.take_counters().kernels.into_iter().filter(is_product).collect()

@@ -36,7 +36,7 @@ fn stored(case: &Case, y: Value) -> (Rhs, usize) {
     let lowered = case.lowered(&[y]);
     let rhs =
         |kernel: &onrush_ir::kernel::Kernel| if let Family::Product(it) = &kernel.family { Some(it.rhs) } else { None };
-    (lowered.kernels.iter().find_map(rhs).unwrap(), lowered.weights.iter().map(|it| it.len() * it.dtype().size()).sum())
+    (lowered.kernels.iter().find_map(rhs).unwrap(), weight_sizes(&lowered).iter().sum())
 }
 
 fn layer(seed: u64, [lhs, rhs]: [DType; 2], shape: [usize; 2], zeros: Zeros) -> (Case, Value) {

@@ -50,8 +50,7 @@ fn narrow_experts() {
         let mut case = Case::new(3);
         case.options.weights = weights;
         let y = mixture(&mut case, 3, [64, 96]);
-        let bytes = |weight: &Weight| weight.len() * weight.dtype().size();
-        assert!(case.lowered(&[y]).weights.iter().map(bytes).sum::<usize>() < 3 * 2 * 64 * 96 * 3);
+        assert!(case.weight_bytes(&[y]) < 3 * 2 * 64 * 96 * 3);
         case.check("grouped", &[y], [2, 47, 1]);
     }
 }

@@ -21,10 +21,9 @@ mod traffic;
 use fastrand::Rng;
 use onrush::runtime::{self, Session, TensorView, Threads};
 use onrush::{Options, Target, pipeline};
-use onrush_ir::{
-    Cpu, DType, Dim, Extent, Graph, Input, MAX_ELEMENTS, Model, Scalar, Symbol, Tensor, Type, Value, Variant, Weight,
-    interpret,
-};
+use onrush_ir::{Cpu, DType, Dim, Graph, Model, Scalar, Symbol, Tensor, Type, Value, Weight, interpret};
+
+use crate::models::interpreted;
 
 /// Around the lanes of a vector, the height and width of a register tile, and a block of queries.
 const AWKWARD: &[i64] = &[2, 3, 5, 6, 7, 9, 13, 15, 16, 17, 23, 25, 33, 47, 63, 64, 65, 79, 97, 130];
@@ -106,29 +105,27 @@ impl Case {
     }
 
     fn model(&self, outputs: &[Value]) -> Model {
-        let extent = |size: &Dim| Extent {
-            name: None,
-            min: size.known().unwrap_or(0),
-            max: size.known().unwrap_or(MAX_ELEMENTS),
-        };
-        let input = |(index, ty): (usize, &Type)| Input {
-            name: format!("x{index}"),
-            dtype: ty.dtype,
-            shape: ty.shape.iter().map(extent).collect(),
-            default: None,
-        };
         let mut graph = self.graph.clone();
         graph.outputs = outputs.to_vec();
-        Model {
-            info: Default::default(),
-            inputs: self.inputs.iter().enumerate().map(input).collect(),
-            outputs: (0..outputs.len()).map(|index| format!("y{index}")).collect(),
-            variants: vec![Variant { guards: vec![], graph }],
+        crate::models::of_graph(graph, &self.inputs)
+    }
+
+    /// The model that gives the right answers, which rounding the weights changes.
+    fn reference(&self, outputs: &[Value]) -> Model {
+        let (model, mut rounding) = (self.model(outputs), Options::default());
+        if self.options.weights == onrush::Weights::Exact {
+            return model;
         }
+        rounding.weights = self.options.weights;
+        pipeline::optimize(model, &rounding).unwrap().0.entries.swap_remove(0).1
     }
 
     fn lowered(&self, outputs: &[Value]) -> onrush_passes::Lowered {
         pipeline::lower(&pipeline::optimize(self.model(outputs), &self.options).unwrap().0, &self.options)
+    }
+
+    fn weight_bytes(&self, outputs: &[Value]) -> usize {
+        weight_sizes(&self.lowered(outputs)).iter().sum()
     }
 
     /// The kind of each kernel that the plan dispatches, in order.
@@ -160,17 +157,9 @@ impl Case {
         let mut runs = vec![[0, 3, 2], [2, 0, 3], [3, 2, 0], [1, 1, 1], [1, 2, 5], largest];
         runs.extend((0..4).map(|_| largest.map(|most| 1 + (self.awkward() - 1) % most)).collect::<Vec<_>>());
 
-        // Rounding the weights changes what the right answer is.
-        let model = self.model(outputs);
-        let reference = if self.options.weights == onrush::Weights::Exact {
-            model.clone()
-        } else {
-            pipeline::optimize(model.clone(), &self.options).unwrap().0.entries.swap_remove(0).1
-        };
+        let (model, reference) = (self.model(outputs), self.reference(outputs));
         let feeds: Vec<Vec<Tensor>> = runs.iter().map(|&sizes| self.feed(sizes)).collect();
-        let interpreted =
-            |feed: &Vec<Tensor>| interpret::run(&reference, &feed.iter().cloned().map(Some).collect::<Vec<_>>());
-        let expected: Vec<_> = feeds.iter().map(interpreted).collect();
+        let expected: Vec<_> = feeds.iter().map(|feed| interpreted(&reference, feed)).collect();
 
         for target in &self.targets {
             let (mut options, _machine) = (self.options.clone(), crate::gpu::machine(target));
@@ -188,10 +177,7 @@ impl Case {
                         panic!("{:?} instead of {:?}, {context}", found.err(), expected.as_ref().err())
                     }
                 };
-                found
-                    .iter()
-                    .zip(expected)
-                    .for_each(|(found, expected)| assert_close(found, expected, self.tolerance, &context));
+                assert_all_close(&found, expected, self.tolerance, &context);
                 assert!(run(&compiled, feed, 5).unwrap() == found, "threads change the bits, {context}");
             }
         }
@@ -201,12 +187,9 @@ impl Case {
     fn counters(&mut self, outputs: &[Value], sizes: [i64; 3]) -> Vec<gpu_sim::KernelCounters> {
         let machine = crate::gpu::machine(&self.options.target).expect("the case is for a GPU");
         let (model, feed) = (self.model(outputs), self.feed(sizes));
-        let expected = interpret::run(&model, &feed.iter().cloned().map(Some).collect::<Vec<_>>()).unwrap();
+        let expected = interpreted(&model, &feed).unwrap();
         let found = run(&compile(model, &self.options), &feed, 1).unwrap();
-        found
-            .iter()
-            .zip(&expected)
-            .for_each(|(found, expected)| assert_close(found, expected, self.tolerance, "counters"));
+        assert_all_close(&found, &expected, self.tolerance, "counters");
         machine.take_counters().kernels
     }
 }
@@ -225,6 +208,16 @@ fn run(model: &runtime::Model, feed: &[Tensor], threads: usize) -> Result<Vec<Te
         model.inputs().iter().zip(&owned).map(|(port, x)| (&port.name[..], x.view())).collect();
     let outputs = Session::with_threads(model, Threads::new(threads)).run(&named)?;
     Ok(outputs.iter().map(|y| Tensor::new(y.dtype(), y.shape(), y.bytes().to_vec())).collect())
+}
+
+/// The size of each weight as it is stored.
+fn weight_sizes(lowered: &onrush_passes::Lowered) -> Vec<usize> {
+    lowered.weights.iter().map(|weight| weight.len() * weight.dtype().size()).collect()
+}
+
+fn assert_all_close(found: &[Tensor], expected: &[Tensor], tolerance: f64, context: &str) {
+    assert_eq!(found.len(), expected.len(), "{context}");
+    found.iter().zip(expected).for_each(|(found, expected)| assert_close(found, expected, tolerance, context));
 }
 
 fn assert_close(found: &Tensor, expected: &Tensor, tolerance: f64, context: &str) {

@@ -12,12 +12,10 @@ use crate::limits::Limits;
 fn check(case: &mut Case, y: Value, kind: &str, limit: usize, sizes: [i64; 3]) {
     let (model, limits) = (case.model(&[y]), Limits { weight: Some(limit as u64), ..Limits::default() });
     let (whole, cut) = (case.lowered(&[y]), limits.lower(model.clone(), &case.options).1);
-    let bytes = |lowered: &onrush_passes::Lowered| -> Vec<usize> {
-        lowered.weights.iter().map(|weight| weight.len() * weight.dtype().size()).collect()
-    };
-    assert!(bytes(&whole).iter().any(|&size| size > 2 * limit));
-    assert!(bytes(&cut).iter().all(|&size| size <= limit), "{:?}", bytes(&cut));
-    assert_eq!(bytes(&cut).iter().sum::<usize>(), bytes(&whole).iter().sum::<usize>());
+    let (before, after) = (weight_sizes(&whole), weight_sizes(&cut));
+    assert!(before.iter().any(|&size| size > 2 * limit));
+    assert!(after.iter().all(|&size| size <= limit), "{after:?}");
+    assert_eq!(after.iter().sum::<usize>(), before.iter().sum::<usize>());
     let products = cut.kernels.iter().filter(|kernel| kernel.kind() == kind).count();
     assert!((1..=3).contains(&products) && cut.kernels.len() - products == whole.kernels.len() - 1, "{products}");
 

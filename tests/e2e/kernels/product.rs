@@ -68,11 +68,6 @@ fn tied(case: &mut Case, matrix: Weight) -> [Value; 2] {
     [embedded, graph.contract(embedded, head)]
 }
 
-fn weight_bytes(case: &Case, outputs: &[Value]) -> usize {
-    let lowered = case.lowered(outputs);
-    lowered.weights.iter().map(|weight| weight.len() * weight.dtype().size()).sum()
-}
-
 #[test]
 fn narrow_weights_are_stored_once_and_widened() {
     for (weights, bits) in BITS_OF_FORMS {
@@ -80,7 +75,7 @@ fn narrow_weights_are_stored_once_and_widened() {
         case.options.weights = weights;
         let matrix = case.data(DType::F32, &[288, 190]);
         let outputs = tied(&mut case, matrix);
-        let stored = weight_bytes(&case, &outputs) as f64 * 8.0 / (288.0 * 190.0);
+        let stored = case.weight_bytes(&outputs) as f64 * 8.0 / (288.0 * 190.0);
         assert!((bits..bits * 1.02).contains(&stored), "{weights} takes {stored} bits");
         case.check("product", &outputs, [19, 1, 1]);
     }
@@ -97,6 +92,6 @@ fn weights_that_are_narrow_already_lose_nothing() {
     let quantized = Weight::map(Binary::Mul.into(), &[centred, spread(&mut case)]);
     let half = case.data(DType::BF16, &[64, 128]).cast(DType::F32);
     let outputs = [tied(&mut case, quantized), tied(&mut case, half)].concat();
-    assert!(weight_bytes(&case, &outputs) <= 64 * 128 * 33 / 10);
+    assert!(case.weight_bytes(&outputs) <= 64 * 128 * 33 / 10);
     case.check("product", &outputs, [9, 1, 1]);
 }

@@ -19,10 +19,8 @@ fn check(case: &mut Case, outputs: &[Value], share: f64, runs: &[[i64; 3]]) -> (
     let compiled = limits.load(model.clone(), &case.options);
     for &sizes in runs {
         let feed = case.feed(sizes);
-        let expected = interpret::run(&model, &feed.iter().cloned().map(Some).collect::<Vec<_>>()).unwrap();
-        for (found, expected) in run(&compiled, &feed, 2).unwrap().iter().zip(&expected) {
-            assert_close(found, expected, case.tolerance, &format!("sizes {sizes:?}\n{context}"));
-        }
+        let (found, expected) = (run(&compiled, &feed, 2).unwrap(), interpreted(&model, &feed).unwrap());
+        assert_all_close(&found, &expected, case.tolerance, &format!("sizes {sizes:?}\n{context}"));
     }
     found
 }
@@ -120,7 +118,7 @@ fn inside_a_branch() {
 fn a_better_order_needs_no_loop() {
     let mut case = Case::new(4);
     // It would merge the products.
-    case.options.disabled = [onrush::Pass::Simplify].into_iter().collect();
+    case.options.disabled = vec![onrush::Pass::Simplify];
     let x = case.input(DType::F32, &dims(&[20, 8]));
     let wide: Vec<Value> = (0..6).map(|step| dense(&mut case, x, 300 + step)).collect();
     let wide: Vec<Value> = wide.into_iter().map(|x| case.graph.scan(Reducer::Max, x, 0)).collect();

@@ -5,7 +5,7 @@
 
 use fastrand::Rng;
 use onrush_ir::dim::known_sizes;
-use onrush_ir::{DType, Dim, Extent, Graph, Input, Model, Op, Symbol, SymbolKind, Tensor, Type, Value, Variant};
+use onrush_ir::{DType, Dim, Graph, Model, Op, Symbol, SymbolKind, Tensor, Type, Value};
 
 use super::operands::random;
 use super::{arithmetic, moves, regions, sums};
@@ -106,23 +106,9 @@ impl Generator {
         let outputs: Vec<Tracked> =
             self.pool.iter().copied().filter(|x| users[x.value.index()].is_empty() || self.rng.u8(..8) == 0).collect();
         self.graph.outputs = outputs.iter().map(|output| output.value).collect();
-        let extent = |size: &Dim| Extent {
-            name: None,
-            min: size.known().unwrap_or(0),
-            max: size.known().unwrap_or(onrush_ir::MAX_ELEMENTS),
-        };
-        let input = |(index, ty): (usize, &Type)| Input {
-            name: format!("x{index}"),
-            dtype: ty.dtype,
-            shape: ty.shape.iter().map(extent).collect(),
-            default: None,
-        };
-        let model = Model {
-            info: Default::default(),
-            inputs: self.inputs.iter().enumerate().map(input).collect(),
-            outputs: outputs.iter().enumerate().map(|(index, output)| format!("y{index}={}", output.value)).collect(),
-            variants: vec![Variant { guards: vec![], graph: self.graph }],
-        };
+        let mut model = crate::models::of_graph(self.graph, &self.inputs);
+        // A failure then names the value in the printed graph.
+        model.outputs.iter_mut().zip(&outputs).for_each(|(name, output)| *name += &format!("={}", output.value));
         let runs = self.sizes.iter().enumerate().map(|(run, sizes)| {
             let tensor = |ty: &Type| {
                 let shape: Vec<Dim> = ty.shape.iter().map(|size| with_sizes(size, sizes)).collect();
