@@ -18,6 +18,8 @@ mod output;
 pub mod pipeline;
 mod report;
 mod shard;
+#[doc(hidden)]
+pub mod sizes;
 mod source;
 mod text;
 #[doc(hidden)]
@@ -26,6 +28,7 @@ pub mod verify;
 use std::path::Path;
 
 pub use cache::{is_artifact, load, load_bytes};
+pub use cluster::{Candidate, Choice, Cluster};
 pub use error::Error;
 #[doc(hidden)]
 pub use onrush_artifact::Size;

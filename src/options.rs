@@ -12,7 +12,7 @@ use onrush_ir::{DType, Gpu};
 use onrush_passes::{Pruning, Rounding};
 
 use crate::runtime::{self, Device, LoadOptions};
-use crate::{Error, Shard, Target};
+use crate::{Cluster, Error, Shard, Target};
 
 /// Is told the name of the stage in hand, how much of it is done, and its total. Any thread may call it.
 pub type Progress = Arc<dyn Fn(&str, u64, u64) + Send + Sync>;
@@ -37,6 +37,10 @@ pub struct Options {
     pub prune: Option<Prune>,
     /// How to split the model over ranks. `onrush-mpi` runs such an artifact.
     pub shard: Option<Shard>,
+    /// The machines that the ranks run on. They decide the ranks' shares, and what `auto` chooses.
+    pub cluster: Option<Cluster>,
+    /// The usual sizes of named dynamic dims, for which `auto` and the shares are chosen. Other sizes still work.
+    pub typical: Vec<(String, i64)>,
     /// Never skip work whose factor is zero, since the other factor could be a NaN or an infinity.
     pub strict: bool,
     /// Let a GPU's tensor cores round `f32` factors to 11 significant bits.
@@ -64,6 +68,8 @@ impl Default for Options {
             weights: Weights::Exact,
             prune: None,
             shard: None,
+            cluster: None,
+            typical: Vec::new(),
             strict: false,
             tf32: false,
             memory_budget: None,
@@ -166,6 +172,8 @@ impl Options {
             weights,
             prune,
             shard,
+            cluster,
+            typical,
             strict,
             tf32,
             memory_budget,
@@ -173,7 +181,7 @@ impl Options {
             progress: _,
             load: _,
         } = self;
-        (other_targets, shard).hash(hasher);
+        (other_targets, shard, cluster, typical).hash(hasher);
         (target, dims, states, disabled, weights, prune, strict, tf32, memory_budget, device_memory_budget)
             .hash(hasher);
     }

@@ -7,11 +7,11 @@ use onrush_ir::{Graph, Model};
 use onrush_passes::parallel::Mesh;
 use onrush_passes::{self as passes, Lowered, Program, Rounding, Settings};
 
+use crate::cluster::Split;
 use crate::companions::Companion;
 use crate::draft::{self, Draft};
 use crate::report::Losses;
 pub use crate::report::host_steps;
-use crate::shard::Choice;
 use crate::{Error, Options, Pass, Report, budget};
 
 /// Compiles an imported model to an artifact.
@@ -30,16 +30,20 @@ pub(crate) fn compile_with(
     let (cache, mut drafts, mut first) = (Cache::default(), vec![], None);
     for options in &options.by_target() {
         let (program, losses) = prepare(model.clone(), options)?;
-        let mesh = mesh(&program, options)?;
-        for (rank, program) in (0..).zip(shard(program, &mesh)?) {
+        // Ranks that run different targets must agree on their shares.
+        let (split, _) = match &first {
+            Some(first) => first,
+            None => &*first.insert((Split::fitting(&program, options)?, losses)),
+        };
+        for (rank, program) in (0..).zip(shard(program, &split.mesh)?) {
             let mut draft = plan(finish(program, options)?, files, options, &cache)?;
             draft.rank = rank;
             drafts.push(draft);
         }
-        first.get_or_insert((mesh, losses));
     }
-    let (mesh, losses) = first.expect("there is a target");
-    Ok(draft::write(drafts, &mesh.to_string(), files, output, options, &cache)?.with_losses(&losses))
+    let (Split { mesh, choice, .. }, losses) = first.expect("there is a target");
+    let report = draft::write(drafts, &mesh.to_string(), files, output, options, &cache)?;
+    Ok(Report { choice, ..report.with_losses(&losses) })
 }
 
 /// All the passes from graph to graph, for a model that is not split over ranks.
@@ -86,22 +90,17 @@ pub fn prepare(mut model: Model, options: &Options) -> Result<(Program, Losses),
     Ok((program, Losses { pruning, rounding }))
 }
 
-/// The ranks, and what they split.
-pub(crate) fn mesh(_program: &Program, options: &Options) -> Result<Mesh, Error> {
-    match options.shard.as_ref().map(|shard| &shard.0) {
-        None => Ok(Mesh::new(&[])),
-        Some(Choice::Kinds(kinds)) => Ok(Mesh::new(kinds)),
-        Some(Choice::Auto(_)) => Err(Error::Options("give the kinds to shard by".into())),
-    }
-}
-
 /// The program of each rank.
 pub fn shard(program: Program, mesh: &Mesh) -> Result<Vec<Program>, Error> {
+    shard_for(&program, mesh, &(0..mesh.ranks()).collect::<Vec<_>>())
+}
+
+/// The same for some of the ranks.
+pub(crate) fn shard_for(program: &Program, mesh: &Mesh, ranks: &[usize]) -> Result<Vec<Program>, Error> {
     if mesh.ranks() == 1 {
-        return Ok(vec![program]);
+        return Ok(vec![program.clone()]);
     }
-    let ranks: Vec<usize> = (0..mesh.ranks()).collect();
-    let programs = passes::parallel::shard(&program, mesh, &ranks).map_err(Error::Options)?;
+    let programs = passes::parallel::shard(program, mesh, ranks).map_err(Error::Options)?;
     programs.iter().flat_map(|program| &program.entries).try_for_each(|(_, model)| verify(model, "shard"))?;
     Ok(programs)
 }

@@ -7,6 +7,7 @@ use indexmap::IndexSet;
 use onrush_artifact::{Budget, Demand, Footprint, Manifest, Plan, Rows, Step, Written};
 use onrush_passes as passes;
 
+use crate::Choice;
 use crate::draft::Draft;
 
 /// Figures about a new artifact.
@@ -21,6 +22,9 @@ pub struct Report {
     pub kernels: usize,
     /// One for each target and rank.
     pub parts: Vec<Part>,
+    /// What `auto` has chosen, if [`Options::shard`](crate::Options::shard) left that to it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub choice: Option<Choice>,
     /// What pruning has done to the weights, if it was asked for.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pruning: Option<Loss>,
@@ -114,6 +118,7 @@ impl Report {
             parts: parts.collect(),
             offload: offloads.max_by_key(|offload| offload.streamed_bytes),
             host_steps: manifests().flat_map(host_steps).collect::<IndexSet<_>>().into_iter().collect(),
+            choice: None,
             pruning: None,
             rounding: None,
         }

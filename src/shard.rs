@@ -14,10 +14,10 @@ const MOST_RANKS: usize = 4096;
 /// It is parsed from text such as `tensor=2,pipeline=2`, whose counts multiply, or `auto=4`. The kinds are `tensor`,
 /// `pipeline`, `data`, `sequence` and `expert`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Shard(pub(crate) Choice);
+pub struct Shard(pub(crate) Request);
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Choice {
+pub(crate) enum Request {
     Kinds(Vec<(Kind, usize)>),
     /// The compiler chooses the kinds for so many ranks.
     Auto(usize),
@@ -27,8 +27,8 @@ impl Shard {
     /// How many ranks the job must have.
     pub fn ranks(&self) -> usize {
         match &self.0 {
-            Choice::Kinds(kinds) => kinds.iter().fold(1, |ranks, (_, count)| ranks.saturating_mul(*count)),
-            Choice::Auto(ranks) => *ranks,
+            Request::Kinds(kinds) => kinds.iter().fold(1, |ranks, (_, count)| ranks.saturating_mul(*count)),
+            Request::Auto(ranks) => *ranks,
         }
     }
 }
@@ -49,7 +49,7 @@ impl FromStr for Shard {
                     return Err(refuse(format!("{name} is given twice")));
                 }
                 Some(kind) => kinds.push((kind, count)),
-                None if name == "auto" && !text.contains(',') => auto = Some(Choice::Auto(count)),
+                None if name == "auto" && !text.contains(',') => auto = Some(Request::Auto(count)),
                 None if name == "auto" => return Err(refuse("auto chooses every kind, so give it alone".into())),
                 None => {
                     let names = Kind::ALL.map(Kind::name).join(", ");
@@ -58,7 +58,7 @@ impl FromStr for Shard {
             }
         }
         kinds.sort();
-        let shard = Shard(auto.unwrap_or(Choice::Kinds(kinds)));
+        let shard = Shard(auto.unwrap_or(Request::Kinds(kinds)));
         if shard.ranks() > MOST_RANKS {
             return Err(refuse(format!("that is more than {MOST_RANKS} ranks")));
         }
@@ -69,7 +69,7 @@ impl FromStr for Shard {
 impl fmt::Display for Shard {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.0 {
-            Choice::Kinds(kinds) if self.ranks() > 1 => Mesh::new(kinds).fmt(f),
+            Request::Kinds(kinds) if self.ranks() > 1 => Mesh::new(kinds).fmt(f),
             _ => write!(f, "auto={}", self.ranks()),
         }
     }

@@ -26,7 +26,7 @@ pub(crate) fn emit(
     };
     let mut all = Vec::from_iter((stage == Stage::Graph).then(|| ("imported.txt".to_owned(), format!("{model:#}"))));
     let (program, _) = pipeline::prepare(model, options)?;
-    let mesh = pipeline::mesh(&program, options)?;
+    let mesh = crate::cluster::Split::fitting(&program, options)?.mesh;
     for (rank, program) in pipeline::shard(program, &mesh)?.into_iter().enumerate() {
         let prefix = if mesh.ranks() > 1 { format!("rank{rank}_") } else { String::new() };
         let files = files(pipeline::finish(program, options)?, companions, stage, options)?;

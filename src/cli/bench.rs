@@ -69,7 +69,7 @@ type Inputs<'a> = [(&'a str, TensorView<'a>)];
 
 impl Bench {
     pub fn execute(self) -> Result {
-        check_distinct(&self.dim)?;
+        check_distinct("--dim", &self.dim)?;
         self.inputs.check_files_exist()?;
         let timeline = self.trace.create(&self.file)?;
         let model = self.compiler.load(&self.file, &[], &self.execution.load_options())?;

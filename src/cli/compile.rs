@@ -10,6 +10,7 @@ use onrush_run::{Result, is_quiet, print, print_json};
 
 use super::flags::{CompilerArgs, DimArgs, one_of};
 use super::format::{bytes, count, host_steps};
+use super::inspect::chosen;
 
 #[derive(Args)]
 pub struct Compile {
@@ -81,6 +82,7 @@ impl Compile {
                 print(format_args!("the entry '{entry}' is left out, since it has no bound or does not fit"))
             })?;
         }
+        report.choice.iter().try_for_each(|choice| print(chosen(choice)))?;
         if !report.host_steps.is_empty() {
             print(host_steps(&report.host_steps))?;
         }

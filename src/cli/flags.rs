@@ -1,13 +1,14 @@
 //! The flags that steer the compiler, which several commands share.
 
 use std::ops::RangeInclusive;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use onrush::runtime::{LoadOptions, Model};
-use onrush::{Options, Pass, Prune, Shard, Target, Weights};
+use onrush::sizes::Sizes;
+use onrush::{Cluster, Options, Pass, Prune, Shard, Target, Weights};
 use onrush_artifact::MAX_ELEMENTS;
 use onrush_run::{Failure, Result};
 
@@ -38,6 +39,12 @@ pub struct CompilerArgs {
     /// Split the model over the ranks of onrush-mpi: tensor, pipeline, data, sequence and expert compose; or auto=N
     #[arg(long, value_name = "KIND=N[,...]")]
     shard: Option<Shard>,
+    /// A TOML file of the nodes that the ranks run on and the links between them; `onrush cluster` prints one
+    #[arg(long, value_name = "FILE")]
+    cluster: Option<PathBuf>,
+    /// The usual size of a dynamic dimension, which the cost model plans for without pinning it; repeatable
+    #[arg(long, value_name = "NAME=N", value_parser = parse_size)]
+    typical: Vec<Dim>,
     /// Carry an output into an input on the next step; caches are found without this; repeatable
     #[arg(long, value_name = "INPUT=OUTPUT", value_parser = parse_state)]
     state: Vec<(String, String)>,
@@ -55,7 +62,8 @@ pub struct CompilerArgs {
 impl CompilerArgs {
     /// Calls `work` with the options, and shows its progress meanwhile.
     pub fn apply<T>(&self, dims: &[Dim], work: impl FnOnce(&Options) -> Result<T, onrush::Error>) -> Result<T> {
-        check_distinct(dims)?;
+        check_distinct("--dim", dims)?;
+        check_distinct("--typical", &self.typical)?;
         let progress = ProgressLine::new();
         let mut options = Options::default();
         if let Some((first, others)) = self.target.split_first() {
@@ -67,6 +75,8 @@ impl CompilerArgs {
         options.weights = self.weights.unwrap_or(options.weights);
         options.prune = self.prune;
         options.shard = self.shard.clone();
+        options.cluster = self.cluster.as_deref().map(Cluster::read).transpose()?;
+        options.typical = sizes(&self.typical).0;
         options.strict = self.strict;
         options.tf32 = self.tf32;
         options.progress = Some(progress.callback());
@@ -89,7 +99,15 @@ impl CompilerArgs {
 
     /// Loads an artifact, or compiles an ONNX model.
     pub fn load(&self, file: &Path, dims: &[Dim], load: &LoadOptions) -> Result<Model> {
-        let any_given = !self.target.is_empty()
+        if (self.changes_the_model() || self.is_about_ranks() || !dims.is_empty()) && onrush::is_artifact(file)? {
+            return Err(compiled_already(file));
+        }
+        self.apply_loading(dims, load, |options| onrush::load(file, options))
+    }
+
+    /// Whether a flag is given that only a compilation can follow.
+    pub fn changes_the_model(&self) -> bool {
+        !self.target.is_empty()
             || self.weights.is_some()
             || self.prune.is_some()
             || self.shard.is_some()
@@ -97,15 +115,17 @@ impl CompilerArgs {
             || !self.disable.is_empty()
             || self.strict
             || self.tf32
-            || !dims.is_empty();
-        if any_given && onrush::is_artifact(file)? {
-            return Err(Failure::Usage(format!(
-                "{} is compiled already, so compiler options cannot apply; give them to `onrush compile`",
-                file.display()
-            )));
-        }
-        self.apply_loading(dims, load, |options| onrush::load(file, options))
     }
+
+    /// Whether a flag is given that the cost model reads.
+    pub fn is_about_ranks(&self) -> bool {
+        self.shard.is_some() || self.cluster.is_some() || !self.typical.is_empty()
+    }
+}
+
+pub fn compiled_already(file: &Path) -> Failure {
+    let advice = "give them to `onrush compile`";
+    Failure::Usage(format!("{} is compiled already, so compiler options cannot apply; {advice}", file.display()))
 }
 
 /// Parses a type whose names the help lists.
@@ -144,9 +164,13 @@ pub fn parse_size(text: &str) -> Result<Dim, String> {
     if dim.1.start() == dim.1.end() { Ok(dim) } else { Err("an input needs one size, not a range".into()) }
 }
 
-pub fn check_distinct(dims: &[Dim]) -> Result {
+pub fn sizes(dims: &[Dim]) -> Sizes {
+    Sizes(dims.iter().map(|(name, sizes)| (name.clone(), *sizes.start())).collect())
+}
+
+pub fn check_distinct(flag: &str, dims: &[Dim]) -> Result {
     match dims.iter().enumerate().find(|(index, (name, _))| dims[..*index].iter().any(|(other, _)| other == name)) {
-        Some((_, (name, _))) => Err(Failure::Usage(format!("--dim gives '{name}' twice"))),
+        Some((_, (name, _))) => Err(Failure::Usage(format!("{flag} gives '{name}' twice"))),
         None => Ok(()),
     }
 }

@@ -34,6 +34,8 @@ pub enum Command {
     Inspect(inspect::Inspect),
     /// Compare compiled results with the reference interpreter, and name the first node that differs
     Verify(verify::Verify),
+    /// Measure this machine, and print it as a node of a cluster file
+    Cluster,
 }
 
 const EXAMPLES: &str = "Examples:
@@ -80,6 +82,7 @@ impl Command {
             Self::Bench(bench) => bench.execute(),
             Self::Inspect(inspect) => inspect.execute(),
             Self::Verify(verify) => verify.execute(),
+            Self::Cluster => onrush_run::print(onrush::cluster::describe_this_machine()),
         }
     }
 }

@@ -36,7 +36,7 @@ fn parse_tolerance(text: &str) -> Result<f64, &'static str> {
 
 impl Verify {
     pub fn execute(self) -> Result {
-        check_distinct(&self.dim)?;
+        check_distinct("--dim", &self.dim)?;
         self.inputs.check_files_exist()?;
         if onrush::is_artifact(&self.model)? {
             let problem = "is an artifact, which holds no graph to interpret; give the ONNX model that it came from";

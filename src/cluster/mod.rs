@@ -1,5 +1,73 @@
-//! What a model costs on some machines. This module is public for the `onrush` program, and may change in any release.
+//! The cost model: what a model takes on some machines, and how best to split it over them. It reads plans, and needs
+//! no code. This module is public for the `onrush` program, and may change in any release.
+//!
+//! | file | job |
+//! |---|---|
+//! | `nodes`, `file`, `units` | a cluster, and the file that describes one |
+//! | `probe`, `this_machine` | the rates of this machine |
+//! | `workload` | the entry and the sizes that are costed |
+//! | `roofline` | the time of one dispatch |
+//! | `walk`, `course` | one rank's plan as times, transfers and memory |
+//! | `timeline` | all ranks together |
+//! | `sketch` | the plans of a split model |
+//! | `shares`, `search` | shares that suit the nodes, and `auto` |
+//! | `prediction` | the report of `onrush inspect` |
 
+mod course;
+mod file;
+mod nodes;
+mod prediction;
 mod probe;
+mod roofline;
+mod search;
+mod shares;
+mod sketch;
+#[cfg(test)]
+mod tests;
+mod this_machine;
+mod timeline;
+mod units;
+mod walk;
+mod workload;
 
+pub use nodes::Cluster;
+use onrush_passes::Program;
+use onrush_passes::parallel::Mesh;
+pub use prediction::{Prediction, Row};
 pub use probe::{Probe, Rates};
+pub use search::{Candidate, Choice};
+use shares::Planner;
+pub use this_machine::describe_this_machine;
+
+use crate::shard::Request;
+use crate::{Error, Options};
+
+/// The ranks that [`Options::shard`] asks for, with shares that suit [`Options::cluster`].
+pub(crate) struct Split {
+    pub mesh: Mesh,
+    pub choice: Option<Choice>,
+    /// Why no shares fit the nodes' memory. The mesh then has those that come nearest.
+    misfit: Option<Error>,
+}
+
+impl Split {
+    pub fn fitting(program: &Program, options: &Options) -> Result<Self, Error> {
+        let mut split = Self::nearest(program, options)?;
+        split.misfit.take().map_or(Ok(split), Err)
+    }
+
+    fn nearest(program: &Program, options: &Options) -> Result<Self, Error> {
+        let whole = Request::Kinds(vec![]);
+        let (request, ranks) = options.shard.as_ref().map_or((&whole, 1), |shard| (&shard.0, shard.ranks()));
+        if let (Request::Kinds(kinds), None, []) = (request, &options.cluster, &options.typical[..]) {
+            return Ok(Self { mesh: Mesh::new(kinds), choice: None, misfit: None });
+        }
+        let nominal = Cluster::nominal(&options.target, ranks);
+        let planner = Planner::new(program, options.cluster.as_ref().unwrap_or(&nominal).seating(ranks)?, options)?;
+        let (trial, choice) = match request {
+            Request::Kinds(kinds) => (planner.trial(kinds)?, None),
+            Request::Auto(_) => search::choose(&planner).map(|(trial, choice)| (trial, Some(choice)))?,
+        };
+        Ok(Self { misfit: planner.misfit(&trial, choice.is_some()), mesh: trial.mesh, choice })
+    }
+}

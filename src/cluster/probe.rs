@@ -28,6 +28,12 @@ pub struct Rates {
     pub gb_per_s: f64,
 }
 
+impl Rates {
+    pub(super) fn times(self, factor: f64) -> Self {
+        Self { gflops: self.gflops * factor, gb_per_s: self.gb_per_s * factor }
+    }
+}
+
 /// The outcome of several short trials.
 #[derive(Clone, Copy, Debug)]
 pub struct Probe {

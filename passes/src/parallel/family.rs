@@ -52,6 +52,12 @@ impl Families {
         &self.units[self.root(family).0]
     }
 
+    /// One family for each known number of units.
+    pub fn of_known_units(&self) -> impl Iterator<Item = Family> {
+        let known = (0..self.units.len()).map(Family).filter(|&family| self.units(family).known().is_some());
+        known.unique_by(|&family| self.units(family))
+    }
+
     /// Makes the units divide these sizes too, unless nothing would be left to split.
     pub fn coarsen<'a>(&mut self, family: Family, sizes: impl IntoIterator<Item = &'a Dim>) -> bool {
         let root = self.root(family).0;

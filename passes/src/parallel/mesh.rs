@@ -51,6 +51,10 @@ impl Mesh {
         self.speeds.len()
     }
 
+    pub fn speeds(&self) -> &[f64] {
+        &self.speeds
+    }
+
     pub fn count(&self, kind: Kind) -> usize {
         self.counts[kind as usize]
     }

@@ -12,6 +12,7 @@
 //! | `sources`, `propagate` | where splits begin, and how far they go |
 //! | `splits`, `program` | the same for all kinds, regions and entries |
 //! | `emit`, `parts`, `exchange`, `ring` | one rank's graph, with its collectives |
+//! | `roles` | which ranks do alike |
 //! | `batch`, `pipeline` | micro-batches and stages |
 
 mod batch;
@@ -25,6 +26,7 @@ mod pipeline;
 mod program;
 mod propagate;
 mod ring;
+mod roles;
 mod sharding;
 mod sources;
 mod splits;
@@ -32,6 +34,7 @@ mod splits;
 use itertools::Itertools;
 pub use mesh::{Kind, Mesh, Team};
 use program::SplitProgram;
+pub use roles::{Role, roles};
 
 use crate::Program;
 

@@ -18,7 +18,7 @@ pub(super) struct SplitProgram<'a> {
     mesh: &'a Mesh,
     kinds: Vec<Kind>,
     /// By entry and variant.
-    graphs: Vec<Vec<Splits<'a>>>,
+    pub graphs: Vec<Vec<Splits<'a>>>,
 }
 
 impl<'a> SplitProgram<'a> {

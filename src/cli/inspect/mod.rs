@@ -4,6 +4,7 @@ mod artifact;
 mod budget;
 mod model;
 mod parts;
+mod prediction;
 
 use std::fmt;
 use std::path::PathBuf;
@@ -11,8 +12,11 @@ use std::path::PathBuf;
 use clap::Args;
 use onrush_artifact::{Container, ReadError};
 use onrush_run::{Failure, Result, print, print_json};
+use prediction::Predicted;
+pub use prediction::chosen;
 use serde::Serialize;
 
+use super::flags::{CompilerArgs, DimArgs};
 use super::format::table;
 
 #[derive(Args)]
@@ -25,13 +29,18 @@ pub struct Inspect {
     /// Print the report as JSON
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    dims: DimArgs,
+    #[command(flatten)]
+    compiler: CompilerArgs,
 }
 
 impl Inspect {
     pub fn execute(self) -> Result {
         if !onrush::is_artifact(&self.file)? {
             let summary = onrush_frontend::describe(&self.file).map_err(|error| Failure::in_file(&self.file, error))?;
-            return self.show(&model::Description::of(summary));
+            let prediction = prediction::of_model(&self.file, &self.dims.dim, &self.compiler)?;
+            return self.show(&Predicted { description: model::Description::of(summary), prediction });
         }
         let in_file = |error| Failure::in_file(&self.file, error);
         let file = Container::open(&self.file).map_err(in_file)?;
@@ -43,9 +52,9 @@ impl Inspect {
         if parts.iter().any(|part| part.is_ok()) {
             parts.retain(|part| !matches!(part, Err(ReadError::Manifest(_))));
         }
-        self.show(&artifact::Description::of(
-            &parts.into_iter().collect::<std::result::Result<Vec<_>, _>>().map_err(in_file)?,
-        ))
+        let parts = parts.into_iter().collect::<std::result::Result<Vec<_>, _>>().map_err(in_file)?;
+        let prediction = prediction::of_artifact(&self.file, &parts, &self.dims.dim, &self.compiler)?;
+        self.show(&Predicted { description: artifact::Description::of(&parts), prediction })
     }
 
     fn show(&self, description: &(impl Serialize + fmt::Display)) -> Result {
