@@ -3,9 +3,10 @@
 use std::collections::VecDeque;
 use std::io;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
-use std::thread::{self, JoinHandle};
+use std::thread;
 
 use super::file::{Transfer, WeightFile, Whereabouts};
+use crate::threads::Crew;
 use crate::trace::{self, Label};
 
 /// With two, the disk has a request while one of them waits for a core.
@@ -16,9 +17,7 @@ const STACK_BYTES: usize = 128 << 10;
 #[derive(Debug)]
 pub(super) struct Readers {
     shared: Arc<Shared>,
-    handles: Vec<JoinHandle<()>>,
-    /// The child of a fork has none of the threads.
-    process: u32,
+    crew: Crew,
 }
 
 #[derive(Debug, Default)]
@@ -50,17 +49,16 @@ impl Readers {
     /// None if the system allows no thread.
     pub fn start(file: &Arc<WeightFile>) -> Option<Self> {
         let shared = Arc::<Shared>::default();
-        let handles = (0..READERS).map_while(|_| {
+        let crew = Crew::start((0..READERS).map(|_| {
             let (shared, file) = (shared.clone(), file.clone());
-            let builder = thread::Builder::new().name("onrush-reader".into()).stack_size(STACK_BYTES);
-            builder.spawn(move || serve(&shared, &file)).ok()
-        });
-        let handles: Vec<_> = handles.collect();
-        (!handles.is_empty()).then(|| Self { shared, handles, process: std::process::id() })
+            (thread::Builder::new().name("onrush-reader".into()).stack_size(STACK_BYTES), move || serve(&shared, &file))
+        }));
+        let has_started = crew.threads().len() > 0;
+        has_started.then_some(Self { shared, crew })
     }
 
     pub fn are_lost(&self) -> bool {
-        self.process != std::process::id()
+        self.crew.are_lost()
     }
 
     /// # Safety
@@ -92,13 +90,9 @@ impl Readers {
 
 impl Drop for Readers {
     fn drop(&mut self) {
-        if self.are_lost() {
-            return self.handles.drain(..).for_each(std::mem::forget);
-        }
-        self.shared.lock().stop = true;
-        self.shared.requested.notify_all();
-        for handle in self.handles.drain(..) {
-            handle.join().ok();
+        if !self.are_lost() {
+            self.shared.lock().stop = true;
+            self.shared.requested.notify_all();
         }
     }
 }

@@ -1,6 +1,7 @@
 //! The threads that kernels run on.
 
 mod board;
+mod crew;
 mod workers;
 
 use std::fmt;
@@ -8,6 +9,7 @@ use std::ops::Range;
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
+pub(crate) use crew::Crew;
 use workers::Workers;
 
 use crate::trace;
@@ -34,7 +36,7 @@ pub(crate) struct Work {
 ///
 /// The others start when there is first enough work for them, sleep when there is none, and end when the last clone of
 /// the pool is dropped. Sessions that share a pool never wait for it: a kernel that finds it busy runs on its caller
-/// alone. The child of a `fork` starts threads of its own.
+/// alone. They block the program's signals. The child of a `fork` starts threads of its own.
 #[derive(Clone)]
 pub struct Threads(Arc<Pool>);
 
@@ -75,7 +77,7 @@ impl Threads {
         if participants > 1
             && let Ok(mut workers) = self.0.workers.try_lock()
         {
-            workers.take_if(|workers| workers.are_lost());
+            workers.take_if(|workers| workers.crew.are_lost());
             let workers = workers.get_or_insert_with(|| Workers::start(self.0.active));
             let mut share = |task: &Task| workers.run(work.tiles, work.tiles / shares, participants, task);
             match trace::current() {

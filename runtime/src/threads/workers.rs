@@ -1,13 +1,13 @@
-//! The life of worker threads: starting, waiting, stopping, and being lost in a fork.
+//! The life of worker threads: starting, waiting and stopping.
 
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicUsize};
-use std::sync::{Arc, Condvar, Mutex, Once, PoisonError};
-use std::thread::{self, JoinHandle};
+use std::sync::{Arc, Condvar, Mutex, PoisonError};
+use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
-use super::Task;
 use super::board::Board;
+use super::{Crew, Task};
 use crate::cpu::DefaultFloatMode;
 
 /// How long a worker with no tiles keeps its core to itself. Most waits between two kernels are shorter.
@@ -21,9 +21,6 @@ const LINGER: Duration = Duration::from_millis(1);
 /// for a whole time slice. It sleeps instead, which frees the core for a worker that was descheduled with a claim.
 const PATIENCE: Duration = Duration::from_micros(500);
 
-/// How many forks lie between the first process and this one.
-static FORKS: AtomicUsize = AtomicUsize::new(0);
-
 struct Shared {
     board: Board,
     stop: AtomicBool,
@@ -34,41 +31,32 @@ struct Shared {
 /// The threads with indexes from 1 up. The caller is thread 0.
 pub(super) struct Workers {
     shared: Arc<Shared>,
-    handles: Vec<JoinHandle<()>>,
-    forks: usize,
+    pub crew: Crew,
 }
 
 impl Workers {
     /// Starts `count - 1` threads, or as many as the system allows.
     pub fn start(count: usize) -> Self {
-        count_forks();
         let shared = Arc::new(Shared {
             board: Board::new(count),
             stop: AtomicBool::new(false),
             caller_sleeps: Mutex::new(false),
             finished: Condvar::new(),
         });
-        let handles = (1..count).map_while(|index| {
+        let crew = Crew::start((1..count).map(|index| {
             let shared = shared.clone();
-            thread::Builder::new().name(format!("onrush-{index}")).spawn(move || serve(&shared, index)).ok()
-        });
-        Self { handles: handles.collect(), shared, forks: FORKS.load(Relaxed) }
-    }
-
-    /// Whether the threads belong to an ancestor of this process.
-    pub fn are_lost(&self) -> bool {
-        self.forks != FORKS.load(Relaxed)
+            (thread::Builder::new().name(format!("onrush-{index}")), move || serve(&shared, index))
+        }));
+        Self { shared, crew }
     }
 
     pub fn run(&mut self, tiles: usize, grain: usize, participants: usize, task: &Task) {
         let board = &self.shared.board;
-        let helpers = &self.handles[..self.handles.len().min(participants - 1)];
+        let helpers = self.crew.threads().take(participants - 1);
         // SAFETY: `&mut self` rules out another job, and each call waits below until its own is finished.
         unsafe { board.post(tiles, grain, helpers.len() + 1, task) };
-        for helper in helpers {
-            // This is a system call only for a thread that is asleep.
-            helper.thread().unpark();
-        }
+        // This is a system call only for a thread that is asleep.
+        helpers.for_each(Thread::unpark);
         if board.work(0) || poll(PATIENCE, || board.is_finished(), || ()) {
             return;
         }
@@ -81,13 +69,9 @@ impl Workers {
 
 impl Drop for Workers {
     fn drop(&mut self) {
-        if self.are_lost() {
-            return self.handles.drain(..).for_each(std::mem::forget);
-        }
-        self.shared.stop.store(true, Relaxed);
-        self.handles.iter().for_each(|handle| handle.thread().unpark());
-        for handle in self.handles.drain(..) {
-            handle.join().ok();
+        if !self.crew.are_lost() {
+            self.shared.stop.store(true, Relaxed);
+            self.crew.threads().for_each(Thread::unpark);
         }
     }
 }
@@ -122,13 +106,4 @@ fn poll(limit: Duration, ready: impl Fn() -> bool, pause: impl Fn()) -> bool {
         }
         pause();
     }
-}
-
-fn count_forks() {
-    extern "C" fn in_child() {
-        FORKS.fetch_add(1, Relaxed);
-    }
-    static REGISTER: Once = Once::new();
-    // SAFETY: the handler does nothing but an atomic add, which is allowed in the child of a fork.
-    REGISTER.call_once(|| _ = unsafe { libc::pthread_atfork(None, None, Some(in_child)) });
 }
