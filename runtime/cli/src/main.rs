@@ -7,6 +7,11 @@ use clap::Parser;
 use onrush_run::{RunArgs, exit_status, start};
 use onrush_runtime::Model;
 
+// With an unwinder of its own, the program needs nothing but the C library.
+#[cfg(target_env = "gnu")]
+#[link(name = "gcc_eh", kind = "static", modifiers = "-bundle,+whole-archive")]
+unsafe extern "C" {}
+
 /// Runs a model that `onrush compile` has compiled.
 #[derive(Parser)]
 #[command(name = "onrush-run", version, after_help = EXAMPLES)]
