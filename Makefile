@@ -6,9 +6,11 @@ export PATH := $(PATH):$(HOME)/.cargo/bin
 
 .PHONY: bench build check-install demo dist gpu-bundle test lint wheel module setup setup-python clean
 
-# The programs. With --workspace, all targets agree on features and so share their dependencies.
+# The programs, and beside them the C API's include/ and lib/. With --workspace, all targets agree on features and so
+# share their dependencies.
 build: setup
-	cargo build --locked --profile $(PROFILE) --workspace --bins
+	cargo build --locked --profile $(PROFILE) --workspace --bins --lib
+	scripts/install-c $(BIN) $(BIN)
 
 # Compiles and runs the digit classifier in examples/: with the programs, then through the Rust API.
 demo: setup

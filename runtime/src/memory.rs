@@ -17,6 +17,7 @@ const HUGE_PAGE: usize = 2 << 20;
 pub(crate) struct Block {
     start: NonNull<u8>,
     len: usize,
+    /// 0 if the bytes are not the block's own.
     capacity: usize,
 }
 
@@ -39,6 +40,14 @@ impl Block {
     /// A block of `len` arbitrary bytes.
     pub fn new(len: usize) -> Result<Self, Error> {
         Self::with_capacity(len, capacity_for(len).ok_or(Error::OutOfMemory { bytes: len })?)
+    }
+
+    /// A block in memory that it does not free.
+    ///
+    /// # Safety
+    /// The bytes must be writable, and otherwise unused, for as long as they are reached through the block.
+    pub unsafe fn borrowed(start: NonNull<u8>, len: usize) -> Self {
+        Self { start, len, capacity: 0 }
     }
 
     fn with_capacity(len: usize, capacity: usize) -> Result<Self, Error> {
@@ -158,7 +167,7 @@ impl Recycler {
     }
 
     pub fn give(&self, block: Block) {
-        if block.len >= Self::MIN_BLOCK
+        if block.capacity >= Self::MIN_BLOCK
             && let Ok(mut shelf) = self.0.try_lock()
             && block.capacity <= shelf.limit
         {

@@ -61,6 +61,25 @@ impl Session {
         Ok((outputs, profiler.records))
     }
 
+    /// Lets the runs and steps that `call` makes on the CPU put outputs, known by their positions, into these buffers
+    /// where they fit. For Onrush's C API; it may change in any release.
+    ///
+    /// # Safety
+    /// Each buffer must be aligned for its output's type, writable, and otherwise unused until the call has ended and
+    /// its tensors have been dropped. If the call panics, the session must not run again.
+    #[doc(hidden)]
+    pub unsafe fn with_output_buffers<T>(
+        &mut self,
+        buffers: &[(usize, *mut [u8])],
+        call: impl FnOnce(&mut Self) -> T,
+    ) -> T {
+        // SAFETY: the caller vouches for the buffers.
+        unsafe { self.workspace.loans().lend(buffers) };
+        let result = call(self);
+        self.workspace.loans().end();
+        result
+    }
+
     fn execute(
         &mut self,
         inputs: &[(&str, TensorView<'_>)],

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use onrush_artifact::{BufferId, CollectiveId, DType, Demand, Dispatch, Place, Rows, Slab, VariableId, WeightId};
 
-use super::{Executor, Outcome, Run, check_room};
+use super::{Executor, Loans, Outcome, Run, check_room};
 use crate::code::Code;
 use crate::cpu::DefaultFloatMode;
 use crate::inputs::Source;
@@ -28,6 +28,7 @@ pub(super) struct Memory {
     room: Option<Room>,
     slots: Vec<Block>,
     outputs: Vec<Block>,
+    pub loans: Loans,
     scratch: Block,
     /// The outputs of a GPU come from it too.
     pub recycler: Arc<Recycler>,
@@ -44,6 +45,7 @@ impl Memory {
             room: None,
             slots: blocks(entries.iter().flat_map(|entry| &entry.plans).map(|plan| plan.slots as usize).max()),
             outputs: blocks(entries.iter().map(|entry| entry.outputs.len()).max()),
+            loans: Loans::default(),
             scratch: Block::default(),
             recycler: Arc::default(),
             addresses: Vec::new(),
@@ -94,14 +96,15 @@ struct Host<'a> {
 
 impl Executor<'_> for Host<'_> {
     fn allocate(&mut self, run: &mut Run, buffer: BufferId, bytes: usize) -> Result<(), Error> {
-        let Memory { slots, outputs, recycler, .. } = self.memory;
+        let Memory { slots, outputs, loans, recycler, .. } = self.memory;
         match (run.place(buffer), &mut self.room) {
             (Place::Slot(slot), Some(room)) => room.allocate(slot, bytes),
             (Place::Slot(slot), None) => slots[slot.index()].resize(bytes),
             (Place::State(state), Some(room)) => room.grow(state as usize, run.held[state as usize].block_mut(), bytes),
             (Place::State(state), None) => run.held[state as usize].block_mut().grow(bytes),
             (Place::Output(output), _) => {
-                recycler.give(std::mem::replace(&mut outputs[output as usize], recycler.take(bytes)?));
+                let block = loans.block(output, bytes, run.states).map_or_else(|| recycler.take(bytes), Ok)?;
+                recycler.give(std::mem::replace(&mut outputs[output as usize], block));
                 Ok(())
             }
             _ => unreachable!("a verified plan allocates no read-only buffer"),

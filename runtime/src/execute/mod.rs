@@ -5,9 +5,11 @@
 
 mod host;
 mod label;
+mod loans;
 mod spill;
 
 pub(crate) use host::Address;
+pub(crate) use loans::Loans;
 use onrush_artifact::{
     BufferId, CollectiveId, Condition, Demand, DimId, DimValues, Dispatch, Entry, Place, Plan, Requirement, Rows, Slab,
     SlotId, State, Step, VariableId, WeightId,
@@ -35,6 +37,10 @@ pub(crate) struct Workspace {
 impl Workspace {
     pub fn new(model: &Model) -> Self {
         Self { dims: DimValues::default(), assigned: Vec::new(), host: host::Memory::new(model), cuda: None, epoch: 0 }
+    }
+
+    pub fn loans(&mut self) -> &mut Loans {
+        &mut self.host.loans
     }
 }
 

@@ -58,6 +58,20 @@ fn a_warm_run_allocates_only_its_list_of_outputs_and_faults_no_page() {
     assert!(faults() - before < 10);
 }
 
+#[test]
+fn kernels_write_an_output_into_a_buffer_that_is_lent_if_it_fits() {
+    let (mut session, x) = (Session::new(&plus_two().load()), floats(&[1.0, 2.0, 3.0]));
+    for (capacity, expected) in [(4, [3.0, 4.0, 5.0, 0.0]), (2, [0.0; 4])] {
+        let mut buffer = [0.0_f32; 4];
+        let bytes = std::ptr::slice_from_raw_parts_mut(buffer.as_mut_ptr().cast(), 4 * capacity);
+        // SAFETY: the buffer is aligned, and `run` drops its tensors.
+        let y = unsafe { session.with_output_buffers(&[(0, bytes)], |session| run(session, &[("x", &x)])) };
+        assert_eq!(y.unwrap(), [3.0, 4.0, 5.0]);
+        assert_eq!(run(&mut session, &[("x", &floats(&[7.0]))]).unwrap(), [9.0]);
+        assert_eq!(buffer, expected);
+    }
+}
+
 /// Runs `add`, after both of two threads have arrived.
 mod meeting {
     use super::*;
