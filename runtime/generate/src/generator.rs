@@ -89,11 +89,8 @@ impl Generator {
     }
 
     fn tokenize(&self, text: &str, add_special_tokens: bool) -> Result<Vec<u32>, Error> {
-        let encoding = self.0.config.tokenizer.encode_fast(text, add_special_tokens);
-        Ok(encoding
-            .map_err(|cause| Error::Input(format!("the prompt cannot be tokenized: {cause}")))?
-            .get_ids()
-            .to_vec())
+        crate::tokenizer::encode(&self.0.config.tokenizer, text, add_special_tokens)
+            .map_err(|cause| Error::Input(format!("the prompt cannot be tokenized: {cause}")))
     }
 }
 

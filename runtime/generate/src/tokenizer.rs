@@ -1,4 +1,6 @@
-//! Reads a tokenizer, and reckons the memory that this takes.
+//! Reads and runs a tokenizer, and reckons the memory that this takes.
+
+use std::{panic, thread};
 
 use serde_json::Value;
 use tokenizers::models::bpe::BPE;
@@ -11,6 +13,16 @@ type PairTokenizer = TokenizerImpl<BPE, NormalizerWrapper, PreTokenizerWrapper, 
 /// The library holds a model's JSON in two more forms while it finds out its kind, which naming the usual kind avoids.
 pub(crate) fn parse(file: &[u8]) -> tokenizers::Result<Tokenizer> {
     serde_json::from_slice::<PairTokenizer>(file).map(Tokenizer::from).or_else(|_| Tokenizer::from_bytes(file))
+}
+
+/// The library caches words in a thread-local table that outlives the tokenizer, so a program that loads models again
+/// and again would grow for ever. This gives it a thread that ends.
+pub(crate) fn encode(tokenizer: &Tokenizer, text: &str, add_special_tokens: bool) -> tokenizers::Result<Vec<u32>> {
+    let encode = || Ok(tokenizer.encode_fast(text, add_special_tokens)?.get_ids().to_vec());
+    thread::scope(|scope| match thread::Builder::new().name("onrush-encode".into()).spawn_scoped(scope, encode) {
+        Ok(thread) => thread.join().unwrap_or_else(|panic| panic::resume_unwind(panic)),
+        Err(_) => encode(),
+    })
 }
 
 /// Upper bounds on the bytes that a tokenizer takes. For Onrush's compiler; it may change in any release.
