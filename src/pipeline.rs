@@ -35,12 +35,10 @@ pub(crate) fn compile_with(
             Some(first) => first,
             None => &*first.insert((Split::fitting(&program, options)?, losses)),
         };
-        for (rank, program) in (0..).zip(shard(program, &split.mesh)?) {
-            let mut draft = plan(finish(program, options)?, files, options, &cache)?;
-            draft.rank = rank;
-            drafts.push(draft);
-        }
+        let programs = shard(program, &split.mesh)?.into_iter().map(|program| finish(program, options));
+        drafts.extend(plan(programs.collect::<Result<_, _>>()?, files, options, &cache)?);
     }
+    budget::agree_on_prefill(&mut drafts);
     let (Split { mesh, choice, .. }, losses) = first.expect("there is a target");
     let report = draft::write(drafts, &mesh.to_string(), files, output, options, &cache)?;
     Ok(Report { choice, ..report.with_losses(&losses) })
@@ -124,14 +122,24 @@ pub fn finish(mut program: Program, options: &Options) -> Result<Program, Error>
     Ok(program)
 }
 
-/// From graphs to the plans that an artifact holds, within the budget if there is one.
-pub(crate) fn plan(program: Program, files: &[Companion], options: &Options, cache: &Cache) -> Result<Draft, Error> {
-    let files = if program.decoder.is_some() { files } else { &[] };
-    if let Some(limit) = options.budget() {
-        return budget::fit(program, files, limit, options, cache);
-    }
-    let lowered = lower(&program, options);
-    Ok(Draft::new(program, lowered, options))
+/// From each rank's graphs to the plans that an artifact holds, within the budget if there is one.
+pub(crate) fn plan(
+    programs: Vec<Program>,
+    files: &[Companion],
+    options: &Options,
+    cache: &Cache,
+) -> Result<Vec<Draft>, Error> {
+    let files = if programs[0].decoder.is_some() { files } else { &[] };
+    let freely = |program| {
+        let lowered = lower(&program, options);
+        Draft::new(program, lowered, options)
+    };
+    let mut drafts = match options.budget() {
+        Some(limit) => budget::fit(programs, files, limit, options, cache)?,
+        None => programs.into_iter().map(freely).collect(),
+    };
+    (0..).zip(&mut drafts).for_each(|(rank, draft)| draft.rank = rank);
+    Ok(drafts)
 }
 
 /// From graphs to kernels, and the plans that call them.
@@ -162,10 +170,7 @@ pub fn write(
 /// Plans a program for each rank, and writes them as one artifact.
 pub fn write_ranks(programs: Vec<Program>, output: &Path, options: &Options) -> Result<Report, Error> {
     let cache = Cache::default();
-    let drafts = programs.into_iter().map(|program| plan(program, &[], options, &cache));
-    let mut drafts = drafts.collect::<Result<Vec<_>, _>>()?;
-    (0..).zip(&mut drafts).for_each(|(rank, draft)| draft.rank = rank);
-    draft::write(drafts, "by hand", &[], output, options, &cache)
+    draft::write(plan(programs, &[], options, &cache)?, "by hand", &[], output, options, &cache)
 }
 
 /// What the passes from layout on may know and do.

@@ -7,10 +7,10 @@ use std::path::Path;
 use onrush_artifact::{AtomicFile, MAIN_ENTRY};
 use onrush_backends::{self as backends, Form};
 use onrush_ir::Model;
-use onrush_passes::Program;
 use onrush_run::printable;
 
 use crate::companions::Companion;
+use crate::draft::Draft;
 use crate::{Error, Options, Stage, pipeline};
 
 pub(crate) fn emit(
@@ -27,9 +27,11 @@ pub(crate) fn emit(
     let mut all = Vec::from_iter((stage == Stage::Graph).then(|| ("imported.txt".to_owned(), format!("{model:#}"))));
     let (program, _) = pipeline::prepare(model, options)?;
     let mesh = crate::cluster::Split::fitting(&program, options)?.mesh;
-    for (rank, program) in pipeline::shard(program, &mesh)?.into_iter().enumerate() {
+    let programs = pipeline::shard(program, &mesh)?.into_iter().map(|program| pipeline::finish(program, options));
+    let drafts = pipeline::plan(programs.collect::<Result<_, _>>()?, companions, options, &Default::default())?;
+    for (rank, draft) in drafts.into_iter().enumerate() {
         let prefix = if mesh.ranks() > 1 { format!("rank{rank}_") } else { String::new() };
-        let files = files(pipeline::finish(program, options)?, companions, stage, options)?;
+        let files = files(draft, stage, options)?;
         all.extend(files.into_iter().map(|(name, text)| (format!("{prefix}{name}"), text)));
     }
     fs::create_dir_all(folder).map_err(Error::io(folder))?;
@@ -54,13 +56,7 @@ fn prefix(entry: &str) -> String {
 }
 
 /// The name and the text of each of a rank's files.
-fn files(
-    program: Program,
-    companions: &[Companion],
-    stage: Stage,
-    options: &Options,
-) -> Result<Vec<(String, String)>, Error> {
-    let draft = pipeline::plan(program, companions, options, &Default::default())?;
+fn files(draft: Draft, stage: Stage, options: &Options) -> Result<Vec<(String, String)>, Error> {
     if stage == Stage::Graph {
         let file = |(name, model): &(&str, Model)| (format!("{}optimized.txt", prefix(name)), format!("{model:#}"));
         return Ok(draft.program.entries.iter().map(file).collect());

@@ -11,12 +11,14 @@
 
 mod explain;
 mod overhead;
+mod ranks;
 
 use onrush_artifact::{Breakdown, Budget, Footprint, GENERATE_ENTRY, MAIN_ENTRY, Memory, Overhead, STEP_ENTRY};
 use onrush_backends::Cache;
 use onrush_passes::{self as passes, Lowered, Program, Settings};
 
-use crate::companions::Companion;
+pub(crate) use ranks::{agree_on_prefill, fit};
+
 use crate::draft::Draft;
 use crate::{Error, Options, pipeline};
 
@@ -34,22 +36,22 @@ const MOST_TRIES: usize = 8;
 /// What is said to have no bound.
 const UNBOUNDED: u64 = 1 << 40;
 
-/// The compiled plans that keep to `bytes` of `memory`.
-pub(crate) fn fit(
+/// One program's compiled plans that keep to `bytes` of `memory`, or else what its tightest plan takes.
+fn fit_one(
     program: Program,
-    files: &[Companion],
+    has_tokenizer: bool,
     (memory, bytes): (Memory, u64),
+    overhead: Overhead,
     options: &Options,
     cache: &Cache,
-) -> Result<Draft, Error> {
+) -> Result<Result<Draft, Breakdown>, Error> {
     let has = |wanted: &str| program.entries.iter().any(|(name, _)| *name == wanted);
     // Generating needs a tokenizer.
     let needed = [GENERATE_ENTRY, STEP_ENTRY]
         .into_iter()
-        .skip(files.is_empty().into())
+        .skip((!has_tokenizer).into())
         .find(|name| has(name))
         .unwrap_or(MAIN_ENTRY);
-    let overhead = overhead::before_planning(memory, files);
     let mut search =
         Search { program, options, cache, memory, bytes, overhead, needed, optional: vec![], left_out: vec![] };
     let mut trial = search.choose_entries()?;
@@ -58,7 +60,7 @@ pub(crate) fn fit(
     for _ in 0..MOST_TRIES {
         let taken = *trial.of(needed);
         let excess = match search.spend(trial)? {
-            Ok(draft) => return Ok(draft),
+            Ok(draft) => return Ok(Ok(draft)),
             Err(excess) => excess,
         };
         if search.optional.is_empty() {
@@ -71,7 +73,7 @@ pub(crate) fn fit(
 
     let mut tightest = search.tightest();
     search.compile(&mut tightest)?;
-    if tightest.footprint.peak() > bytes { Err(explain::too_small(tightest.of(needed))) } else { Ok(tightest.draft) }
+    Ok(if tightest.footprint.peak() > bytes { Err(*tightest.of(needed)) } else { Ok(tightest.draft) })
 }
 
 struct Search<'a> {

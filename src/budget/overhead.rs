@@ -1,5 +1,5 @@
-//! The memory that no plan shows. The figures are upper bounds for `onrush-run` and `onrush-generate` of the same
-//! build as the compiler, which the tests hold against the peak that the system reports.
+//! The memory that no plan shows. The figures are upper bounds for `onrush-run`, `onrush-generate` and `onrush-mpi` of
+//! the same build as the compiler, which the tests hold against the peak that the system reports.
 
 use onrush_artifact::{Memory, Overhead};
 use onrush_generate::{FILES, TokenizerMemory};
@@ -11,6 +11,9 @@ use crate::draft::Draft;
 const PROGRAM: u64 = if cfg!(debug_assertions) { 7 << 20 } else { 5 << 20 };
 /// The further code of `onrush-generate`, and its compiled patterns and templates.
 const GENERATOR: u64 = if cfg!(debug_assertions) { 12 << 20 } else { 7 << 20 };
+/// Open MPI's libraries and tables, and the scratch of an all-reduce; then the queues that it keeps for each peer.
+const MPI: u64 = 16 << 20;
+const MPI_PEER: u64 = 512 << 10;
 /// Kernels keep their arrays in scratch, so they touch little of a stack.
 const STACK: u64 = 96 << 10;
 /// Per byte of the encoded manifest: itself, what it decodes to, and the tables of the verifier and of a session.
@@ -21,7 +24,7 @@ const CODE_COPIES: u64 = 2;
 const TYPICAL_KERNEL: u64 = 6 << 10;
 
 /// None of it lies on a GPU.
-pub(super) fn before_planning(memory: Memory, files: &[Companion]) -> Overhead {
+pub(super) fn before_planning(memory: Memory, files: &[Companion], ranks: usize) -> Overhead {
     if memory == Memory::Device {
         return Overhead::default();
     }
@@ -30,7 +33,8 @@ pub(super) fn before_planning(memory: Memory, files: &[Companion]) -> Overhead {
     // The others are parsed whole, one after another.
     let settings: u64 = files.iter().filter(|file| file.name != FILES[0]).map(|it| 16 * it.bytes.len() as u64).sum();
     let (tokenizer, tokenizer_peak) = (kept + settings, peak + settings);
-    Overhead { program: PROGRAM, stack: STACK, generator: GENERATOR, tokenizer, tokenizer_peak, ..Overhead::default() }
+    let program = if ranks == 1 { PROGRAM } else { PROGRAM + MPI + ranks as u64 * MPI_PEER };
+    Overhead { program, stack: STACK, generator: GENERATOR, tokenizer, tokenizer_peak, ..Overhead::default() }
 }
 
 /// The draft has no budget yet, so that the figure does not depend on it.

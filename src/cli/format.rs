@@ -1,6 +1,7 @@
 //! Figures and tables for people.
 
 use onrush_run::printable;
+pub use onrush_run::{count, duration};
 
 /// `532 bytes`, `90.4 MB`.
 pub fn bytes(count: u64) -> String {
@@ -9,22 +10,6 @@ pub fn bytes(count: u64) -> String {
         Some((scale, unit)) => format!("{:.1} {unit}", count as f64 / scale),
         None => format!("{count} bytes"),
     }
-}
-
-/// `1 kernel`, `2 kernels`.
-pub fn count(count: usize, noun: &str) -> String {
-    let plural = if noun.ends_with("ch") { "es" } else { "s" };
-    format!("{count} {noun}{}", if count == 1 { "" } else { plural })
-}
-
-/// `3.52 µs`, `14.1 ms`, `2.30 s`.
-pub fn duration(milliseconds: f64) -> String {
-    let (value, unit) = match milliseconds {
-        ..1.0 => (milliseconds * 1e3, "µs"),
-        ..1e3 => (milliseconds, "ms"),
-        _ => (milliseconds / 1e3, "s"),
-    };
-    format!("{value:.0$} {unit}", usize::from(value < 10.0) + usize::from(value < 100.0))
 }
 
 /// The names that fit in about `width` characters, and how many more there are.

@@ -35,6 +35,12 @@ enum Cut {
 /// The outputs in the model's order: the last value of each state, and the steps' results joined.
 pub fn run(session: &mut Session, inputs: &NamedTensors, chunk: &Chunk) -> Result<Vec<Tensor>> {
     let model = session.model().clone();
+    if model.ranks() > 1 && model.artifact().manifest().states.iter().any(|state| state.appends.is_some()) {
+        let reason = "its outputs would include caches that are spread over the ranks";
+        return Err(Failure::Refused(format!(
+            "--chunk cannot feed this sharded model: {reason}; run it without --chunk"
+        )));
+    }
     let is_state = |name: &str| model.states().any(|(input, _)| input.name == name);
     let ports = || model.inputs().iter().filter(|port| !is_state(&port.name));
     let names = aliases(ports(), &chunk.dim);

@@ -4,6 +4,7 @@
 
 pub mod arrays;
 mod chunks;
+mod figures;
 mod inputs;
 mod interrupt;
 mod output;
@@ -12,11 +13,14 @@ mod start;
 mod summary;
 mod terminal;
 mod timeline;
+mod timing;
 
+pub use figures::{count, duration};
 pub use inputs::{InputArgs, NamedTensors, views};
 pub use interrupt::SHOWS_PROGRESS;
 pub use output::Output;
 pub use run::{DeviceArgs, ExecutionArgs, RunArgs, peak_memory};
-pub use start::start;
+pub use start::{command, start};
 pub use terminal::{Failure, Result, exit_status, is_quiet, note, print, print_json, printable};
 pub use timeline::{Recording, Timeline, TraceArgs};
+pub use timing::{RunsArgs, Timing};

@@ -14,7 +14,7 @@ use crate::{InputArgs, Output, Result, TraceArgs, print, print_json, views};
 #[derive(Args, Debug)]
 pub struct RunArgs {
     #[command(flatten)]
-    inputs: InputArgs,
+    pub inputs: InputArgs,
     /// Write the outputs here, keyed by name, instead of summarising them
     #[arg(short, long, value_name = "OUT.npz")]
     output: Option<PathBuf>,
@@ -22,15 +22,15 @@ pub struct RunArgs {
     #[arg(long, value_name = "NAME=N")]
     chunk: Option<Chunk>,
     #[command(flatten)]
-    execution: ExecutionArgs,
+    pub execution: ExecutionArgs,
     #[command(flatten)]
     trace: TraceArgs,
     /// Read all the weights first and compare their checksum
     #[arg(long)]
-    check_weights: bool,
+    pub check_weights: bool,
     /// Print the summary as JSON
     #[arg(long)]
-    json: bool,
+    pub json: bool,
 }
 
 /// Where a model runs.
@@ -38,7 +38,7 @@ pub struct RunArgs {
 pub struct ExecutionArgs {
     /// How many threads to use [default: one for each core]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=Threads::MAX as i64))]
-    threads: Option<u16>,
+    pub threads: Option<u16>,
     /// Keep more weights in memory than the artifact's own budget allows; an ONNX model is compiled for this budget
     #[arg(long, value_name = "SIZE")]
     memory_budget: Option<Size>,
@@ -90,15 +90,21 @@ impl ExecutionArgs {
 }
 
 impl RunArgs {
+    /// The model that `load` gives, checked as the flags ask.
+    pub fn load(&self, load: impl FnOnce(&LoadOptions) -> Result<Model>) -> Result<Model> {
+        let model = load(&self.execution.load_options())?;
+        if self.check_weights {
+            model.check_weights()?;
+        }
+        Ok(model)
+    }
+
     /// Runs the model that `load` gives. That may take a compilation, so a wrong path is reported before it is called.
     pub fn run(&self, file: &Path, load: impl FnOnce(&LoadOptions) -> Result<Model>) -> Result {
         self.inputs.check_files_exist()?;
         let output = self.output.as_deref().map(|path| Output::create(path, file)).transpose()?;
         let timeline = self.trace.create(file)?;
-        let model = load(&self.execution.load_options())?;
-        if self.check_weights {
-            model.check_weights()?;
-        }
+        let model = self.load(load)?;
         let mut session = self.execution.session(&model);
         let inputs = self.inputs.read(model.inputs())?;
         let tensors = timeline.record(|| match &self.chunk {

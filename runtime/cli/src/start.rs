@@ -11,17 +11,18 @@ const COMPLETIONS: &str = "completions";
 /// Parses the command line and prepares for Ctrl-C. It exits after wrong usage, `--help`, `--version` or completions.
 pub fn start<Cli: Parser>() -> Cli {
     interrupt::install();
-    let mut command = with_shared_flags(Cli::command());
+    let mut command = command::<Cli>();
     let mut matches = command.get_matches_mut();
     if let Some(shell) = requested_shell(&matches) {
-        let printed = print(completions(with_shared_flags(Cli::command()), shell));
+        let printed = print(completions(self::command::<Cli>(), shell));
         std::process::exit(i32::from(exit_status(printed) != std::process::ExitCode::SUCCESS));
     }
     terminal::set_quiet(matches.get_flag("quiet"));
     Cli::from_arg_matches_mut(&mut matches).unwrap_or_else(|error| error.format(&mut command).exit())
 }
 
-fn with_shared_flags(command: Command) -> Command {
+/// A program's own flags, and those that all have.
+pub fn command<Cli: Parser>() -> Command {
     const ABOUT: &str = "Print a script that lets a shell complete this program's arguments";
     const EXAMPLES: &str = "Examples:
   onrush completions bash > ~/.local/share/bash-completion/completions/onrush
@@ -29,7 +30,7 @@ fn with_shared_flags(command: Command) -> Command {
   onrush completions fish > ~/.config/fish/completions/onrush.fish";
     let quiet = Arg::new("quiet").short('q').long("quiet").action(ArgAction::SetTrue).global(true).display_order(900);
     let command =
-        command.next_help_heading(None).arg(quiet.help("Print only results and errors: no progress or notes"));
+        Cli::command().next_help_heading(None).arg(quiet.help("Print only results and errors: no progress or notes"));
     let shell = Arg::new(COMPLETIONS).value_name("SHELL").value_parser(["bash", "zsh", "fish"]);
     if command.has_subcommands() {
         command.subcommand(Command::new(COMPLETIONS).about(ABOUT).after_help(EXAMPLES).arg(shell.required(true)))

@@ -24,6 +24,15 @@ impl Failure {
     pub fn in_file(path: &Path, cause: impl Display) -> Self {
         Self::Refused(format!("{}: {cause}", path.display()))
     }
+
+    pub fn status(&self) -> u8 {
+        if let Self::Usage(_) = self { 2 } else { 1 }
+    }
+
+    pub fn message(&self) -> &str {
+        let (Self::Refused(message) | Self::Usage(message)) = self;
+        message
+    }
 }
 
 impl<E: std::error::Error> From<E> for Failure {
@@ -34,11 +43,8 @@ impl<E: std::error::Error> From<E> for Failure {
 
 /// Prints the failure, if there is one.
 pub fn exit_status(result: Result) -> ExitCode {
-    let (status, message) = match result {
-        Ok(()) => return ExitCode::SUCCESS,
-        Err(Failure::Refused(message)) => (1, message),
-        Err(Failure::Usage(message)) => (2, message),
-    };
+    let Err(failure) = result else { return ExitCode::SUCCESS };
+    let (status, message) = (failure.status(), failure.message());
     // Further lines are indented, so that a name with a line break cannot pass for another message.
     let lines: Vec<_> = message.split('\n').map(|line| printable(line.strip_prefix("  ").unwrap_or(line))).collect();
     io::stderr().write_all(format!("error: {}\n", lines.join("\n  ")).as_bytes()).ok();

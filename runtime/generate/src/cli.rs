@@ -34,7 +34,7 @@ pub struct GenerateArgs {
     #[arg(long, value_name = "N")]
     seed: Option<u64>,
     #[command(flatten)]
-    execution: ExecutionArgs,
+    pub execution: ExecutionArgs,
     #[command(flatten)]
     trace: TraceArgs,
     /// Print one JSON object at the end, with the ids, the text and the speeds

@@ -54,7 +54,7 @@ fn product(case: &mut Case, x: Value, columns: usize) -> Value {
 fn each_collective_reaches_the_members_of_its_group() {
     let [a, b, _] = sizes();
     let (far, all) = (Group { stride: 2, size: 2 }, Group { stride: 1, size: 4 });
-    let rows = |rank: u32| (&a).min(&Dim::new(rank.into()));
+    let rows = |rank: u32| Dim::min(&a, i64::from(rank));
     let path = sharded(4, &Options::default(), |case, rank| {
         let x = case.input(DType::F32, &[a.clone(), b.clone()]);
         let own = scaled(case, x, 1 << rank);
@@ -184,7 +184,7 @@ fn collectives_go_with_streamed_weights_and_tiled_activations() {
         vec![x, double(&mut case.graph, bias)]
     };
     let mut options = Options::default();
-    options.memory_budget = Some(12 << 20);
+    options.memory_budget = Some(29 << 20);
     let path = sharded(2, &options, |case, _| block(case, &|graph, x| graph.all_reduce(x, PAIR)));
     let mut job = Job::start(&path, 2);
     let steps = &job.model.artifact().manifest().entries[0].plans[0].steps;

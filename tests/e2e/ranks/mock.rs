@@ -19,12 +19,15 @@ pub struct Network {
 #[derive(Default)]
 struct State {
     /// By sender and receiver.
-    queues: HashMap<(u32, u32), VecDeque<(&'static str, Vec<u8>)>>,
+    queues: HashMap<(u32, u32), VecDeque<Message>>,
     /// The ranks that have found nothing to do since the queues last changed.
     stuck: Vec<u32>,
     failure: Option<String>,
     log: Vec<Sent>,
 }
+
+/// The kind of transfer, and its data.
+type Message = (&'static str, Vec<u8>);
 
 /// A transfer that a rank has started.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
