@@ -19,8 +19,9 @@ impl Emitter<'_> {
         let (old, node) = (self.splits.graph, &self.splits.graph[value]);
         let ty = Type::new(node.ty.dtype, self.shape(value, &self.splits.result(value)));
         if let (Op::Attention(options), Some((kind, cut, shares))) = (&node.op, self.split_keys(value)) {
-            let (team, bounds) = (self.team(kind), (0..shares.starts.len()).map(|at| shares.start(&cut.runs[0], at)));
-            return ring::attend(&mut self.graph, *options, &operands, team.group, team.index, &bounds.collect_vec());
+            let (team, run) = (self.team(kind), &cut.runs[0]);
+            let blocks = (0..team.size()).map(|at| (shares.start(run, at), shares.length(run, at))).collect_vec();
+            return ring::attend(&mut self.graph, *options, &operands, team.group, team.index, &blocks);
         }
         if let Some(filler) = self.filler(value, &ty) {
             return self.graph.splat(filler, &ty.shape);
