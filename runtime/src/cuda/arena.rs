@@ -78,6 +78,11 @@ impl Arena {
         self.allocation.as_ref().map_or(0, |allocation| allocation.serial)
     }
 
+    /// Whether the next [`fit`](Self::fit) moves the contents.
+    pub fn is_outgrown(&self) -> bool {
+        self.regions.iter().any(|region| region.needed > region.capacity)
+    }
+
     /// Makes room for all the claims, and keeps the contents. All work on the arena must be on `stream`, or before it.
     pub fn fit(&mut self, stream: &Stream) -> Result<(), Error> {
         if let Some(region) = self.regions.iter().find(|region| region.needed > region.capacity) {

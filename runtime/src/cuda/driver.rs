@@ -1,6 +1,6 @@
 //! Finds the driver, and turns its statuses into errors.
 
-use std::ffi::{CStr, c_char, c_void};
+use std::ffi::{CStr, c_char};
 use std::ptr;
 
 use cudarc::driver::sys::{self, CUresult};
@@ -12,17 +12,28 @@ const OLDEST_VERSION: i32 = 12_000;
 
 const UPDATE: &str = "update the NVIDIA driver to version 525 or later";
 
-/// cudarc panics at the call of a function that the library lacks. Only these are called, and [`start`] looks for each.
+/// cudarc panics at the call of a function that a library lacks. So only those that are listed are called, through a
+/// module of their own, and each is looked for first.
 macro_rules! functions {
-    ($($name:ident)*) => {
-        pub(super) mod cu {
-            pub use cudarc::driver::sys::{$($name),*};
+    ($module:ident in $library:ident: $($name:ident)*) => {
+        pub(super) mod $module {
+            pub use cudarc::$library::sys::{$($name),*};
         }
-        const FUNCTIONS: &str = concat!($(stringify!($name), " "),*);
+
+        /// # Safety
+        /// The library is there.
+        unsafe fn missing_function() -> Option<&'static str> {
+            // SAFETY: the caller's promise, and the symbol is not used.
+            let lacks = |name: &&str| unsafe { cudarc::$library::sys::culib().get::<*const ()>(name.as_bytes()).is_err() };
+            concat!($(stringify!($name), " "),*).split_ascii_whitespace().find(lacks)
+        }
     };
 }
 
+pub(super) use functions;
+
 functions! {
+    cu in driver:
     cuInit cuDriverGetVersion cuGetErrorName cuGetErrorString
     cuDeviceGetCount cuDeviceGet cuDeviceGetName cuDeviceGetAttribute
     cuDevicePrimaryCtxRetain cuDevicePrimaryCtxRelease_v2 cuCtxPushCurrent_v2 cuCtxPopCurrent_v2
@@ -42,9 +53,8 @@ pub(super) fn start() -> Result<(), String> {
         let advice = "install one, start a container with --gpus, or compile the model for the CPU";
         return Err(format!("no NVIDIA driver was found, as libcuda.so.1 cannot be loaded; {advice}"));
     }
-    // SAFETY: the library is there, and the symbol is not used.
-    let lacks = |name: &&str| unsafe { sys::culib().get::<*const c_void>(name.as_bytes()).is_err() };
-    if let Some(name) = FUNCTIONS.split_ascii_whitespace().find(lacks) {
+    // SAFETY: the library is there.
+    if let Some(name) = unsafe { missing_function() } {
         return Err(format!("the NVIDIA driver is too old, as it lacks {name}; {UPDATE}"));
     }
 
@@ -75,18 +85,25 @@ pub(super) fn failure(status: CUresult, action: &str) -> Error {
     Error::Device(format!("CUDA cannot {action}: {}", describe(status)))
 }
 
+/// # Safety
+/// It is null, or a C string.
+pub(super) unsafe fn text(start: *const c_char) -> Option<String> {
+    // SAFETY: the caller's promise.
+    (!start.is_null()).then(|| unsafe { CStr::from_ptr(start) }.to_string_lossy().into_owned())
+}
+
 /// The driver's words for a status, and ours for what to do.
 fn describe(status: CUresult) -> String {
-    let text = |get: unsafe fn(CUresult, *mut *const c_char) -> CUresult| {
-        let mut text = ptr::null();
+    let ask = |get: unsafe fn(CUresult, *mut *const c_char) -> CUresult| {
+        let mut start = ptr::null();
         // SAFETY: the driver leaves the pointer null, or sets it to a static string.
         unsafe {
-            get(status, &mut text);
-            (!text.is_null()).then(|| CStr::from_ptr(text).to_string_lossy().into_owned())
+            get(status, &mut start);
+            text(start)
         }
     };
-    let name = text(cu::cuGetErrorName).unwrap_or_else(|| format!("status {}", status as u32));
-    let words = text(cu::cuGetErrorString).unwrap_or_else(|| "unknown error".into());
+    let name = ask(cu::cuGetErrorName).unwrap_or_else(|| format!("status {}", status as u32));
+    let words = ask(cu::cuGetErrorString).unwrap_or_else(|| "unknown error".into());
     let advice = match status {
         CUresult::CUDA_ERROR_OUT_OF_MEMORY => "; free some of the GPU's memory, which nvidia-smi shows",
         CUresult::CUDA_ERROR_NOT_INITIALIZED => "; CUDA does not survive a fork, so start worker processes afresh",

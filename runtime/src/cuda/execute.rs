@@ -3,11 +3,12 @@
 use std::mem;
 use std::sync::Arc;
 
-use onrush_artifact::{BufferId, Demand, DimId, Dispatch, Requirement, Rows, VariableId, WeightId};
+use onrush_artifact::{BufferId, CollectiveId, Demand, DimId, Dispatch, Requirement, Rows, VariableId, WeightId};
 
 use super::buffers::on_host;
 use super::checks::{CELL, Checks, MAX_OUTSTANDING, integer};
 use super::link::Destination;
+use super::peers;
 use super::program::{Facts, Program};
 use super::queue::Location;
 use super::workspace::{Cost, Regions, Workspace, memory_mut};
@@ -42,8 +43,11 @@ pub(crate) fn execute<'a>(
         // On the CPU, an outstanding check would have failed first.
         let is_later = matches!(error, Error::Input(_)) && !cuda.checks.reads.is_empty();
         let earlier = is_later.then(|| cuda.fetch(run, Vec::new()).err()).flatten();
+        let error = earlier.filter(|earlier| matches!(earlier, Error::Input(_))).unwrap_or(error);
+        // This ends the collectives that the kernels may be waiting for.
+        run.link.iter_mut().for_each(|link| link.abandon(&error));
         cuda.workspace.abandon();
-        earlier.filter(|earlier| matches!(earlier, Error::Input(_))).unwrap_or(error)
+        error
     })
 }
 
@@ -69,6 +73,9 @@ impl<'a> Executor<'a> for Cuda<'a, '_> {
                 // The room doubles, so each byte moves about once. Under a budget it is all there from the start.
                 let room = self.facts.layout.as_ref().map_or(bytes.saturating_mul(2), |it| it.states[state] as usize);
                 check_bound(bytes, room as u64)?;
+                if bytes > memory_mut(&mut run.held[state]).capacity() {
+                    peers::precede(run, stream)?;
+                }
                 memory_mut(&mut run.held[state]).grow(bytes, room, stream)?;
             }
             Location::Spare(state) => self.allocate_spare(run, state, bytes)?,
@@ -141,6 +148,14 @@ impl<'a> Executor<'a> for Cuda<'a, '_> {
         self.read_rows(run, rows, count)
     }
 
+    fn start(&mut self, run: &mut Run<'a>, collective: CollectiveId) -> Result<(), Error> {
+        self.start_collective(run, collective)
+    }
+
+    fn finish(&mut self, run: &mut Run<'a>, collective: CollectiveId) -> Result<(), Error> {
+        self.finish_collective(run, collective)
+    }
+
     fn require(&mut self, run: &mut Run<'a>, requirement: &'a Requirement<DimId>) -> Result<(), Error> {
         if !self.checks.reads.is_empty() {
             match self.facts.deferrable.verdict(&requirement.condition, run) {
@@ -196,6 +211,7 @@ impl<'a> Cuda<'a, '_> {
             parts.push((Location::Region(Regions::CELLS), index * CELL, (&mut cell[..dtype.size()]).into()));
         }
         self.workspace.download(self.program, run.held, parts)?;
+        peers::check(run)?;
         checks.settle(&cells, run)
     }
 

@@ -124,6 +124,10 @@ impl Stream {
         &self.0.context
     }
 
+    pub fn raw(&self) -> CUstream {
+        self.0.raw
+    }
+
     /// Blocks until all the work so far is done. This is where a kernel's fault comes to light.
     pub fn synchronize(&self) -> Result<(), Error> {
         // SAFETY: the stream is live.

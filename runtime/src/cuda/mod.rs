@@ -1,7 +1,7 @@
 //! Runs plans on an NVIDIA GPU, through the driver alone.
 //!
 //! A model has a [`Program`]: its kernels and weights on the device. A session has a [`Workspace`]: one arena, a stream
-//! for kernels and another for copies. Two rules hold throughout:
+//! for kernels and another for copies. The ranks of a sharded model also have [`Peers`]. Two rules hold throughout:
 //!
 //! - Each function that this module exports makes the model's context current for as long as it runs, and then restores
 //!   the caller's. The functions below them assume that it is current.
@@ -17,6 +17,8 @@ mod gpu;
 mod handles;
 mod link;
 mod memory;
+mod nccl;
+mod peers;
 mod program;
 mod queue;
 mod streaming;
@@ -27,5 +29,7 @@ pub(crate) use execute::execute;
 pub use gpu::cuda_target;
 pub(crate) use gpu::{Gpu, capability};
 pub(crate) use memory::Memory;
+pub(crate) use nccl::connect;
+pub(crate) use peers::Peers;
 pub(crate) use program::Program;
 pub(crate) use workspace::Workspace;

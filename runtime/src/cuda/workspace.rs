@@ -7,6 +7,7 @@ use super::checks::{CELL, MAX_OUTSTANDING};
 use super::handles::{Address, Event, Stream};
 use super::link::{Destination, Link};
 use super::memory::Memory;
+use super::peers;
 use super::program::Program;
 use super::queue::{Location, Queue};
 use super::streaming::Stage;
@@ -135,6 +136,9 @@ impl Workspace {
     /// Starts all that is queued. In a profile, `costs` has an item for each command, and this waits for their end.
     pub(super) fn submit(&mut self, program: &Program, run: &mut Run, costs: Vec<Option<Cost>>) -> Result<(), Error> {
         let before = self.arena.serial();
+        if self.arena.is_outgrown() {
+            peers::precede(run, &self.stream)?;
+        }
         self.arena.fit(&self.stream)?;
         if self.arena.serial() != before {
             self.queue.forget();

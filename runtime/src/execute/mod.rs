@@ -127,13 +127,9 @@ pub(crate) trait Executor<'a> {
         unreachable!("a verified plan spills only from the host")
     }
 
-    fn start(&mut self, _run: &mut Run<'a>, _collective: CollectiveId) -> Result<(), Error> {
-        Err(Error::Unsupported("this device cannot exchange data with other ranks".into()))
-    }
+    fn start(&mut self, run: &mut Run<'a>, collective: CollectiveId) -> Result<(), Error>;
 
-    fn finish(&mut self, _run: &mut Run<'a>, _collective: CollectiveId) -> Result<(), Error> {
-        unreachable!("a verified plan finishes only what it has started")
-    }
+    fn finish(&mut self, run: &mut Run<'a>, collective: CollectiveId) -> Result<(), Error>;
 
     fn require(&mut self, run: &mut Run<'a>, requirement: &'a Requirement<DimId>) -> Result<(), Error> {
         run.check(requirement)

@@ -8,6 +8,7 @@ use onrush_artifact::{BufferId, CollectiveId, DimId, Exchange, Group, Manifest};
 use super::calls::Calls;
 use super::{Ticket, Transfer, Transport};
 use crate::Error;
+use crate::cuda::Peers;
 use crate::execute::Run;
 
 pub(crate) struct Link {
@@ -17,11 +18,13 @@ pub(crate) struct Link {
     /// After a failure the ranks are out of step for good.
     is_broken: bool,
     pub(super) calls: Calls,
+    /// On a GPU, this carries the plans' collectives.
+    pub gpus: Option<Peers>,
 }
 
 impl Link {
     pub fn new(transport: Box<dyn Transport>) -> Self {
-        Self { transport, tickets: Vec::new(), is_broken: false, calls: Calls::default() }
+        Self { transport, tickets: Vec::new(), is_broken: false, calls: Calls::default(), gpus: None }
     }
 
     pub fn rank(&self) -> u32 {
@@ -44,11 +47,15 @@ impl Link {
 
     /// Fails the job on an error, unless it has failed already.
     pub fn guarded_end<T>(&mut self, result: Result<T, Error>) -> Result<T, Error> {
-        result.inspect_err(|cause| {
-            if !std::mem::replace(&mut self.is_broken, true) {
-                self.transport.abandon(cause);
-            }
-        })
+        result.inspect_err(|cause| self.abandon(cause))
+    }
+
+    /// Fails the job, unless it has failed already.
+    pub fn abandon(&mut self, cause: &Error) {
+        if !std::mem::replace(&mut self.is_broken, true) {
+            self.transport.abandon(cause);
+            self.gpus = None;
+        }
     }
 
     /// Moves transfers along, and fails if another rank has.

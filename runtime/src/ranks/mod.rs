@@ -20,14 +20,21 @@ pub(crate) use link::Link;
 pub use onrush_artifact::Group;
 pub use transport::{Ticket, Transfer, Transport};
 
-use crate::{Error, Model, Session, Threads};
+use crate::model::Engine;
+use crate::{Error, Model, Session, Threads, cuda};
 
 #[doc(hidden)]
 impl Model {
     /// Connects a rank's model to those of the others, which all do the same. Fails unless they come from equal files.
     pub fn join(&self, transport: Box<dyn Transport>) -> Result<(), Error> {
         let mut link = Link::new(transport);
-        link.guarded(|link| link.meet(self))?;
+        link.guarded(|link| {
+            link.meet(self)?;
+            if let Engine::Cuda(program) = self.engine() {
+                link.gpus = Some(cuda::connect(program, self.artifact().manifest(), link)?);
+            }
+            Ok(())
+        })?;
         self.link_cell().set(Mutex::new(link)).map_err(|_| Error::Internal("the model has joined twice".into()))
     }
 

@@ -8,15 +8,15 @@ use tempfile::TempPath;
 use super::*;
 use crate::ranks::Job;
 
-const PAIR: Group = Group { stride: 1, size: 2 };
+pub const PAIR: Group = Group { stride: 1, size: 2 };
 
 /// An artifact of a graph for each rank. They draw the same weights, in the order in which they ask for them.
-fn sharded(ranks: u32, options: &Options, build: impl Fn(&mut Case, u32) -> Vec<Value>) -> TempPath {
+pub fn sharded(ranks: u32, options: &Options, build: impl Fn(&mut Case, u32) -> Vec<Value>) -> TempPath {
     let program = |rank| {
         let mut case = Case::new(0);
         let outputs = build(&mut case, rank);
         let mut model = case.model(&outputs);
-        if options.memory_budget.is_some() {
+        if options.memory_budget.or(options.device_memory_budget).is_some() {
             model.inputs[0].shape.iter_mut().for_each(|extent| extent.max = 1);
         }
         pipeline::optimize(model, options).unwrap().0
@@ -27,7 +27,7 @@ fn sharded(ranks: u32, options: &Options, build: impl Fn(&mut Case, u32) -> Vec<
 }
 
 /// Checks rank 0's outputs against those of a graph without collectives.
-fn matches(job: &mut Job, sizes: &[[i64; 3]], whole: impl Fn(&mut Case) -> Vec<Value>) {
+pub fn matches(job: &mut Job, sizes: &[[i64; 3]], whole: impl Fn(&mut Case) -> Vec<Value>) {
     let mut case = Case::new(0);
     let outputs = whole(&mut case);
     for &sizes in sizes {
@@ -44,7 +44,7 @@ fn scaled(case: &mut Case, x: Value, factor: u32) -> Value {
     case.graph.binary(Binary::Mul, x, factor)
 }
 
-fn product(case: &mut Case, x: Value, columns: usize) -> Value {
+pub fn product(case: &mut Case, x: Value, columns: usize) -> Value {
     let depth = case.graph.shape(x)[1].known().unwrap() as usize;
     let matrix = case.weight(DType::F32, &[depth, columns]);
     case.graph.contract(x, matrix)
@@ -52,10 +52,14 @@ fn product(case: &mut Case, x: Value, columns: usize) -> Value {
 
 #[test]
 fn each_collective_reaches_the_members_of_its_group() {
+    exchange_in_groups(&Options::default());
+}
+
+pub fn exchange_in_groups(options: &Options) {
     let [a, b, _] = sizes();
     let (far, all) = (Group { stride: 2, size: 2 }, Group { stride: 1, size: 4 });
     let rows = |rank: u32| Dim::min(&a, i64::from(rank));
-    let path = sharded(4, &Options::default(), |case, rank| {
+    let path = sharded(4, options, |case, rank| {
         let x = case.input(DType::F32, &[a.clone(), b.clone()]);
         let own = scaled(case, x, 1 << rank);
         let graph = &mut case.graph;
@@ -90,9 +94,13 @@ fn each_collective_reaches_the_members_of_its_group() {
 
 #[test]
 fn an_all_reduce_adds_any_type() {
+    add_each_type(&Options::default());
+}
+
+pub fn add_each_type(options: &Options) {
     let dtypes = [DType::F16, DType::F64, DType::U8, DType::I32, DType::U64];
     let inputs = |case: &mut Case| dtypes.map(|dtype| case.input(dtype, &[sizes()[0].clone()]));
-    let path = sharded(2, &Options::default(), |case, _| inputs(case).map(|x| case.graph.all_reduce(x, PAIR)).into());
+    let path = sharded(2, options, |case, _| inputs(case).map(|x| case.graph.all_reduce(x, PAIR)).into());
     let whole = |case: &mut Case| inputs(case).map(|x| case.graph.binary(Binary::Add, x, x)).into();
     matches(&mut Job::start(&path, 2), &[[37, 1, 1]], whole);
 }

@@ -6,13 +6,16 @@ use std::path::Path;
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
+use gpu_sim::{Settings, Sim};
 pub use mock::Sent;
 use mock::{Mock, Network};
-use onrush::runtime::{self, LoadOptions, Session, TensorView, Threads};
+use onrush::runtime::{self, Device, LoadOptions, Session, TensorView, Threads};
+use onrush_artifact::{Container, Part};
 use onrush_ir::Tensor;
 
 /// The ranks of an artifact. Rank 0 is the caller's thread.
 ///
+/// Ranks for CUDA have a simulated GPU each, and their collectives go through its NCCL.
 /// An error is that of the first rank to fail. A deadlock is one too.
 pub struct Job {
     /// Rank 0's. Sessions and generators of it work as they do unsharded.
@@ -20,6 +23,19 @@ pub struct Job {
     pub session: Session,
     network: Arc<Network>,
     others: Vec<JoinHandle<()>>,
+    /// Rank 0's simulated GPU, if the artifact is for CUDA. It replaces any that the thread had.
+    pub machine: Option<Sim>,
+}
+
+fn machine(path: &Path, ranks: u32) -> Option<Sim> {
+    let is_cuda = Container::open(path).is_ok_and(|file| file.index().parts.iter().all(Part::is_cuda));
+    is_cuda.then(|| Sim::new(Settings { devices: ranks, sm: 90, ..Settings::default() }))
+}
+
+fn load(path: &Path, rank: u32, ranks: u32, machine: &Option<Sim>) -> Result<runtime::Model, String> {
+    let mut options = LoadOptions::default();
+    options.device = machine.as_ref().map(|_| Device::Cuda(rank));
+    runtime::Model::load_rank(path, &options, rank, ranks).map_err(|error| error.to_string())
 }
 
 impl Job {
@@ -30,21 +46,24 @@ impl Job {
     /// With a file for each rank.
     pub fn of(paths: &[&Path]) -> Result<Job, String> {
         let (network, ranks) = (Arc::<Network>::default(), paths.len() as u32);
-        let load = |(rank, path)| runtime::Model::load_rank(path, &LoadOptions::default(), rank, ranks);
-        let models = (0..).zip(paths).map(load).collect::<Result<Vec<_>, _>>().map_err(|error| error.to_string())?;
+        let machine = machine(paths[0], ranks);
+        let model = load(paths[0], 0, ranks, &machine)?;
         let follow = |rank: u32| {
-            let (model, network) = (models[rank as usize].clone(), network.clone());
+            let (path, network) = (paths[rank as usize].to_owned(), network.clone());
             thread::spawn(move || {
+                let machine = self::machine(&path, ranks);
                 let serve = || {
-                    model.join(Box::new(Mock::new(&network, rank, ranks))).and_then(|()| model.serve(Threads::new(1)))
+                    let model = load(&path, rank, ranks, &machine).map_err(|cause| network.fail(cause)).ok()?;
+                    model.join(Box::new(Mock::new(&network, rank, ranks))).ok()?;
+                    model.serve(Threads::new(1)).ok()
                 };
                 if std::panic::catch_unwind(std::panic::AssertUnwindSafe(serve)).is_err() {
                     network.fail(format!("rank {rank} panicked"));
                 }
             })
         };
-        let (others, model) = ((1..ranks).map(follow).collect(), models[0].clone());
-        let job = Job { session: Session::with_threads(&model, Threads::new(1)), model, network, others };
+        let others = (1..ranks).map(follow).collect();
+        let job = Job { session: Session::with_threads(&model, Threads::new(1)), model, network, others, machine };
         job.model.join(Box::new(Mock::new(&job.network, 0, ranks))).map_err(|error| job.cause(error))?;
         job.take_traffic();
         Ok(job)
@@ -89,6 +108,6 @@ impl Drop for Job {
         if thread::panicking() || self.model.dismiss().is_err() {
             self.network.fail("rank 0 has stopped".into());
         }
-        self.others.drain(..).for_each(|other| drop(other.join()));
+        self.others.drain(..).for_each(|other| assert!(other.join().is_ok() || thread::panicking()));
     }
 }
