@@ -16,7 +16,7 @@ pub(crate) fn part(
     rank: u32,
     options: &LoadOptions,
 ) -> Result<(Artifact, Device), Error> {
-    let candidates = Candidates { container, path, rank };
+    let candidates = Candidates { container, path, rank, earlier_ranks: options.earlier_ranks };
     let (has_cpu, has_cuda) = (candidates.of(false).next().is_some(), candidates.of(true).next().is_some());
     let wanted = match (options.memory_budget, options.device_memory_budget) {
         _ if options.device.is_some() => options.device,
@@ -54,6 +54,7 @@ struct Candidates<'a> {
     container: &'a Container,
     path: Option<&'a Path>,
     rank: u32,
+    earlier_ranks: u32,
 }
 
 impl Candidates<'_> {
@@ -68,9 +69,12 @@ impl Candidates<'_> {
         if left.is_empty() {
             return Err(self.none_for(device));
         }
-        let gpu = match device {
-            Device::Cpu => None,
-            Device::Cuda(index) => Some(cuda::Gpu::find(index)?),
+        let (device, gpu) = match device {
+            Device::Cpu => (device, None),
+            Device::Cuda(first) => {
+                let index = first.saturating_add(self.earlier_ranks);
+                (Device::Cuda(index), Some(cuda::Gpu::find(index, self.earlier_ranks > 0)?))
+            }
         };
         let (mut obstacles, mut too_new) = (Vec::new(), None);
         while let Some(best) = (0..left.len()).min_by_key(|&at| Reverse(merit(left[at].1))) {

@@ -23,6 +23,9 @@ pub struct LoadOptions {
     /// Write the kernels' names to `/tmp/perf-PID.map`, for a `perf` that attaches to the process. A process that `perf`
     /// has started does so unasked.
     pub perf_map: bool,
+    /// For Onrush's own crates: how many ranks of this host come before this one. Each takes a GPU, from `device` on.
+    #[doc(hidden)]
+    pub earlier_ranks: u32,
 }
 
 /// A processor that runs models. It parses from `cpu`, `cuda` and `cuda:N`.

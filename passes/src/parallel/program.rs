@@ -28,7 +28,8 @@ impl<'a> SplitProgram<'a> {
         let mut kept: HashMap<u32, Input> =
             caches.iter().map(|state| (state.input, Input::Cache { may_split: may_split(state) })).collect();
         loop {
-            let mut goal = Goal { kinds: kinds.iter().map(|&kind| (kind, mesh.count(kind))).collect(), ..Goal::default() };
+            let mut goal =
+                Goal { kinds: kinds.iter().map(|&kind| (kind, mesh.count(kind))).collect(), ..Goal::default() };
             let graphs = program.entries.iter().map(|(name, model)| {
                 goal.inputs = if *name == MAIN_ENTRY { HashMap::new() } else { kept.clone() };
                 let split = |variant: &'a Variant| {

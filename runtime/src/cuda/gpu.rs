@@ -19,7 +19,7 @@ const SM_90_SHARED_BYTES: u32 = 227 << 10;
 
 /// The compiler's target that suits a GPU of this machine. For Onrush's own crates; it may change in any release.
 pub fn cuda_target(index: u32) -> Result<&'static str, Error> {
-    let gpu = Gpu::find(index)?;
+    let gpu = Gpu::find(index, false)?;
     Ok(if gpu.capability >= 90 && gpu.shared_bytes >= SM_90_SHARED_BYTES { "cuda:sm_90" } else { "cuda:sm_80" })
 }
 
@@ -35,17 +35,19 @@ pub(crate) struct Gpu {
 }
 
 impl Gpu {
-    pub fn find(index: u32) -> Result<Self, Error> {
+    /// `follows_ranks` says that other ranks have taken the GPUs before it.
+    pub fn find(index: u32, follows_ranks: bool) -> Result<Self, Error> {
         driver::start().map_err(|reason| refusal(index, &reason))?;
         let (mut count, mut device, mut name) = (0, 0, [0_u8; 256]);
         // SAFETY: this writes one integer.
         check(unsafe { cu::cuDeviceGetCount(&mut count) }, "count the GPUs")?;
         match count as u32 {
             0 => return Err(refusal(index, NO_GPU)),
-            1 if index > 0 => return Err(refusal(index, "there is no such GPU; this process sees only cuda:0")),
             count if index >= count => {
-                let reason = format!("there is no such GPU; this process sees cuda:0 to cuda:{}", count - 1);
-                return Err(refusal(index, &reason));
+                let last = if count > 1 { format!("cuda:0 to cuda:{}", count - 1) } else { "only cuda:0".into() };
+                let advice = "; each rank needs a GPU of its own, so start fewer on this host, or shard over fewer";
+                let advice = if follows_ranks { advice } else { "" };
+                return Err(refusal(index, &format!("there is no such GPU; this process sees {last}{advice}")));
             }
             _ => {}
         }

@@ -42,7 +42,7 @@ impl Program {
         index: u32,
         budget: Option<(&Budget, u64)>,
     ) -> Result<Self, Error> {
-        let (manifest, gpu) = (artifact.manifest(), Gpu::find(index)?);
+        let (manifest, gpu) = (artifact.manifest(), Gpu::find(index, false)?);
         let context = gpu.context()?;
         let _current = context.enter()?;
 

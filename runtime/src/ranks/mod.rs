@@ -30,7 +30,14 @@ impl Model {
         let mut link = Link::new(transport);
         link.guarded(|link| {
             link.meet(self)?;
-            if let Engine::Cuda(program) = self.engine() {
+            let on_gpu = link.all_gather(link.world(), &[matches!(self.engine(), Engine::Cuda(_)).into()])?;
+            if let [Some(cpu), Some(gpu)] = [0, 1].map(|kind| on_gpu.iter().position(|&own| own == kind)) {
+                let reason = format!("rank {gpu} has chosen a GPU, and rank {cpu} the CPU");
+                return Err(Error::Unsupported(format!("{reason}; give all ranks --device cuda or --device cpu")));
+            }
+            if let Engine::Cuda(program) = self.engine()
+                && self.ranks() > 1
+            {
                 link.gpus = Some(cuda::connect(program, self.artifact().manifest(), link)?);
             }
             Ok(())

@@ -58,7 +58,7 @@ pub(super) fn describe(status: ncclResult_t, action: &str) -> String {
     };
     let advice = match status {
         ncclResult_t::ncclInvalidUsage => {
-            "every rank needs a GPU of its own, which it gets unless --device has a number"
+            "every rank needs a GPU of its own, so check CUDA_VISIBLE_DEVICES and --device"
         }
         _ => "NCCL_DEBUG=WARN makes it say more",
     };
