@@ -37,7 +37,14 @@ impl<'b> Scope<'_, 'b> {
     pub fn is_aligned(&self, offsets: &[Dim], index: &Symbol, lanes: usize) -> Value<'b> {
         let sizes = offsets.iter().filter_map(|offset| alignment(&self.kernel().exprs, offset, index, lanes));
         let tests = sizes.flatten().unique().map(|size| self.is_multiple(&size, lanes));
-        tests.fold(!self.builder().zero(DType::Bool, 1), |all, holds| all & holds)
+        tests.fold(self.builder().bool(true), |all, holds| all & holds)
+    }
+
+    /// Whether [`Run::aligned`]s of an index can store the results of so many columns.
+    pub fn stores_aligned(&self, index: &Symbol, columns: &Dim, lanes: usize) -> Value<'b> {
+        let store = &self.kernel().store;
+        let accessed = [offsets(self.kernel(), store.value), vec![store.offset.clone()]].concat();
+        self.is_aligned(&accessed, index, lanes) & self.is_multiple(columns, lanes)
     }
 
     /// Whether a size is a multiple of a power of two.

@@ -73,7 +73,7 @@ impl<'b> Scope<'_, 'b> {
             .filter(|guard| !self.assumed.contains(guard))
             .map(holds)
             .sorted_by_key(|holds| (holds.lanes(), holds.depth()));
-        all.fold(!self.builder().zero(DType::Bool, 1), |all, holds| all & holds)
+        all.fold(self.builder().bool(true), |all, holds| all & holds)
     }
 
     /// Sums and multiplies what changes least often first, so that those partial results leave the inner loops. The

@@ -27,7 +27,7 @@ impl<'b> Run<'b> {
 
     /// A run that starts at a multiple of its lanes, where [`super::Scope::is_aligned`] holds for all that it accesses.
     pub fn aligned(first: Value<'b>, lanes: usize) -> Self {
-        Run { is_aligned: true, ..Run::full(first, lanes) }
+        Run { is_aligned: lanes > 1, ..Run::full(first, lanes) }
     }
 
     /// As many of the lanes as come before `end`.

@@ -15,7 +15,7 @@ pub fn outweighs_masked(score: Value) -> Value {
 pub fn had_key<'b>(query: &Scope<'_, 'b>, attention: &Attention) -> Value<'b> {
     match &attention.earlier {
         Some(earlier) => outweighs_masked(query.value(earlier.greatest)),
-        None => query.builder().zero(DType::Bool, 1),
+        None => query.builder().bool(false),
     }
 }
 

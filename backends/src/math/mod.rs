@@ -1,6 +1,6 @@
 //! Elementary functions, spelled in operations that every processor has.
 //!
-//! Kernels call no library, so each back end implements [`Arithmetic`] for its vectors and gets the rest from
+//! Kernels call no library, so the builder of MLIR implements [`Arithmetic`] for its vectors and gets the rest from
 //! [`expand`]. Special values follow C. The code relies on each addition being rounded as written: a product may be
 //! fused with a sum, but sums must not be reassociated.
 

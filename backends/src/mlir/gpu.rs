@@ -40,7 +40,7 @@ impl Builder {
     }
 
     /// An operation with effects whose result is a structure of `count` fields of one type.
-    pub fn with_fields(
+    pub(super) fn with_fields(
         &self,
         name: &'static str,
         attributes: Attributes,

@@ -111,7 +111,7 @@ impl<'b> Value<'b> {
 
     /// A vector of addresses always needs a mask.
     fn mask(self, lanes: usize, mask: Option<Self>) -> Option<Self> {
-        let all = (self.lanes() > 1).then(|| !self.builder.zero(DType::Bool, 1));
+        let all = (self.lanes() > 1).then(|| self.builder.bool(true));
         let mask = mask.filter(|mask| mask.known() != Some(1)).or(all)?.splat(lanes);
         Some(if self.builder.masks_by_sign && self.lanes() == 1 && lanes > 1 { mask.unforeseeable() } else { mask })
     }

@@ -258,6 +258,10 @@ impl Builder {
         self.int(value).cast(DType::I32)
     }
 
+    pub fn bool(&self, holds: bool) -> Value<'_> {
+        self.constant(Scalar::bool(holds))
+    }
+
     pub fn zero(&self, dtype: DType, lanes: usize) -> Value<'_> {
         self.constant(Scalar::zero(dtype)).splat(lanes)
     }

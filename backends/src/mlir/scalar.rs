@@ -155,7 +155,7 @@ impl Builder {
     /// The divisors that would trap, 0 and -1, are replaced by 1 and their results put right afterwards.
     fn divide<'b>(&'b self, op: Binary, a: Value<'b>, b: Value<'b>) -> Value<'b> {
         let dtype = a.dtype();
-        let negates = if dtype.is_signed() { b.equals(-1) } else { self.constant(Scalar::bool(false)) };
+        let negates = if dtype.is_signed() { b.equals(-1) } else { self.bool(false) };
         let safe = (!(b.equals(0) | negates)).select(b, 1);
         let name = match (op, dtype.is_signed()) {
             (Binary::Div, true) => "arith.divsi",

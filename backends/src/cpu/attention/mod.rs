@@ -162,9 +162,9 @@ impl<'k> AttentionSchedule<'k> {
                 let is_dead = |state: &[Value<'b>]| {
                     let has_none = || {
                         let run = Runs::new(zero..end, lanes, key.extent()).at(state[0]);
-                        vec![!run.keep(!scope.across(key, run).value(ruled_out), b.zero(DType::Bool, 1)).any()]
+                        vec![!run.keep(!scope.across(key, run).value(ruled_out), b.bool(false)).any()]
                     };
-                    b.choose(state[0].at_least(0) & state[0].below(end), has_none, || vec![b.zero(DType::Bool, 1)])[0]
+                    b.choose(state[0].at_least(0) & state[0].below(end), has_none, || vec![b.bool(false)])[0]
                 };
                 b.repeat_while(&[start], is_dead, |state| vec![state[0] + step])[0]
             };

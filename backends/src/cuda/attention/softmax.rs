@@ -110,7 +110,7 @@ pub fn skipping<'b>(
 ) -> Vec<Value<'b>> {
     let b = start[0].builder();
     if attention.ruled_out.is_none() {
-        return pass(b.zero(DType::Bool, 1));
+        return pass(b.bool(false));
     }
     let attempt = |state: &[Value<'b>]| {
         let found = pass(state[0].equals(2));

@@ -75,7 +75,7 @@ impl Tile {
         let (b, kernel, [(row, _), (column, _)]) = (call.scope.builder(), call.scope.kernel(), corner);
         let evaluate = |lanes: usize, down: usize| {
             self.for_pieces(call, corner, [lanes, down], |piece| {
-                let run = if lanes == 1 { Run::single(piece.column) } else { Run::aligned(piece.column, lanes) };
+                let run = Run::aligned(piece.column, lanes);
                 let inside = || vec![piece.row.across(column, run).value(operand).splat(lanes)];
                 piece.address.store(b.choose(piece.is_inside, inside, || vec![b.zero(self.dtype, lanes)])[0]);
             });
@@ -104,18 +104,16 @@ impl Tile {
 
     /// Stores the kernel's results, of which the tile holds the sums. `stored` is the index of their columns.
     pub fn store<'b>(&self, call: &Call<'_, 'b>, corner: Corner<'_, 'b>, stored: &Symbol) {
-        let (b, kernel, [_, (column, _)]) = (call.scope.builder(), call.scope.kernel(), corner);
+        let (b, [_, (column, _)]) = (call.scope.builder(), corner);
         let store = |lanes: usize| {
             self.for_pieces(call, corner, [lanes, 1], |piece| {
-                let run = if lanes == 1 { Run::single(piece.column) } else { Run::aligned(piece.column, lanes) };
+                let run = Run::aligned(piece.column, lanes);
                 b.when(piece.is_inside, || {
                     piece.row.across(stored, run).with_result(piece.address.load(lanes)).store()
                 });
             });
         };
         let lanes = ACCESS_BYTES / self.dtype.size();
-        let accessed = [offsets(kernel, kernel.store.value), vec![kernel.store.offset.clone()]].concat();
-        let is_wide = call.scope.is_multiple(column.extent(), lanes) & call.scope.is_aligned(&accessed, stored, lanes);
-        b.either(is_wide, || store(lanes), || store(1));
+        b.either(call.scope.stores_aligned(stored, column.extent(), lanes), || store(lanes), || store(1));
     }
 }

@@ -128,7 +128,7 @@ impl<'k> Tiled<'k> {
         let Some(ruled_out) = *ruled_out else { return start };
         let (keys, end, (first, count)) = (self.tiles.keys.rows, call.scope.count(key.extent()), self.queries(call));
         let count = if call.scope.kernel().exprs.depends_on(ruled_out, query) { count } else { b.int32(1) };
-        let no = || vec![b.zero(DType::Bool, 1)];
+        let no = || vec![b.bool(false)];
         // Each thread has a key, and looks for a query that wants it. In a causal mask the last is the likeliest.
         let is_dead = |start: Value<'b>| {
             let scope = call.scope.with(key, (start + (call.thread % keys).cast(end.dtype())).min(end - 1));

@@ -8,7 +8,7 @@ use onrush_ir::kernel::Product;
 
 use super::shape::Shape;
 use super::{CHUNK, THREADS, Work};
-use crate::element::{Run, alignment, offsets};
+use crate::element::{Run, alignment};
 use crate::mlir::Value;
 
 /// `[slice, row, column]` in shared memory. The sizes are `I32`s.
@@ -46,8 +46,7 @@ impl<'b> Sums<'b> {
         if alignment(&kernel.exprs, &kernel.store.offset, column, lanes).is_none() {
             return self.store(work, product, 1);
         }
-        let accessed = [offsets(kernel, kernel.store.value), vec![kernel.store.offset.clone()]].concat();
-        let is_aligned = scope.is_aligned(&accessed, column, lanes) & scope.is_multiple(column.extent(), lanes);
+        let is_aligned = scope.stores_aligned(column, column.extent(), lanes);
         scope.builder().either(is_aligned, || self.store(work, product, lanes), || self.store(work, product, 1));
     }
 
@@ -63,7 +62,7 @@ impl<'b> Sums<'b> {
         let is_flat = work.scope.kernel().stores_as_one(&product.rows);
         let flat = product.rows.split_last().filter(|(last, _)| is_flat && !last.extent().at_most(i64::from(i32::MAX)));
         b.when(column.below(work.columns.end) & own_row.below(rows), || {
-            let run = if lanes == 1 { Run::single(column) } else { Run::aligned(column, lanes) };
+            let run = Run::aligned(column, lanes);
             let scope = work.scope.across(&product.column, run);
             b.fold_by(own_row..rows, step, &[], |own_row, _| {
                 let of_slice = |slice: Value<'b>| self.at(slice, own_row, own_column).load(lanes);

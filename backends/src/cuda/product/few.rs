@@ -34,7 +34,7 @@ pub fn sum<'b>(work: &Work<'_, 'b>, shape: &Shape, product: &Product, weights: &
 
     let row = |row: usize| {
         let at = work.rows.start + row;
-        let is_live = if row == 0 { !b.zero(DType::Bool, 1) } else { at.below(work.rows.end) };
+        let is_live = if row == 0 { b.bool(true) } else { at.below(work.rows.end) };
         (is_live, work.scope.in_iteration(&product.rows, is_live.select(at, work.rows.start)))
     };
     let height = work.rows.end.known().map_or(shape.rows, |rows| shape.rows.min(rows as usize));

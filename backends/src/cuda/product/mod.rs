@@ -85,7 +85,7 @@ impl<'b> Work<'_, 'b> {
     /// Whether the sum has a term at a position, given that it has one in the aligned `span` around it.
     fn reaches(&self, position: Value<'b>, span: usize) -> Value<'b> {
         match self.full_depth.exact_div(span as i64) {
-            Some(_) => !position.builder().zero(DType::Bool, 1),
+            Some(_) => position.builder().bool(true),
             None => position.below(self.depth),
         }
     }
@@ -164,7 +164,7 @@ impl Schedule for ProductSchedule<'_> {
         let (b, choice) = (call.scope.builder(), self.shapes.choice(&call.scope));
         let work = self.work(call, choice.size(|shape| shape.rows), choice.size(|shape| shape.columns));
         let has_rows = self.product.group.as_ref().map(|_| work.rows.start.below(work.rows.end));
-        b.when(has_rows.unwrap_or(!b.zero(DType::Bool, 1)), || {
+        b.when(has_rows.unwrap_or(b.bool(true)), || {
             choice.branch(&|shape| self.sum(&work, shape));
             b.barrier();
             Sums::new(&work, self.engine.sum, |size| choice.size(size)).finish(&work, self.product);

@@ -70,7 +70,7 @@ impl<'k> Operand<'k> {
                 let offsets = std::slice::from_ref(&load.offset);
                 scope.is_aligned(offsets, index, slab.lanes()) & scope.is_multiple(index.extent(), slab.lanes())
             }
-            None => scope.builder().zero(DType::Bool, 1),
+            None => scope.builder().bool(false),
         }
     }
 

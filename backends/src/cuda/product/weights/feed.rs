@@ -1,7 +1,6 @@
 //! Brings packed weights to shared memory: by `cp.async` if they are multiplied as they are stored, and otherwise
 //! through registers, where narrow ones are widened and sparse ones get their zeros back.
 
-use onrush_ir::DType;
 use onrush_ir::kernel::{Rhs, WORD_DEPTH};
 
 use super::super::engine::Engine;
@@ -50,7 +49,7 @@ impl Weights<'_> {
 
 /// Whether a thread is among the first so many.
 fn among(thread: Value<'_>, count: usize) -> Value<'_> {
-    if count < THREADS { thread.below(count) } else { !thread.builder().zero(DType::Bool, 1) }
+    if count < THREADS { thread.below(count) } else { thread.builder().bool(true) }
 }
 
 impl<'b> WeightFeed<'_, '_, 'b> {
