@@ -1,8 +1,9 @@
-//! How the ranks on one machine share its cores.
+//! How the ranks on one machine share its cores and its GPUs.
 
 use mpi::topology::SimpleCommunicator;
 use mpi::traits::{Communicator, CommunicatorCollectives};
 use onrush_run::{ExecutionArgs, note};
+use onrush_runtime::LoadOptions;
 
 const MOST_CORES: usize = libc::CPU_SETSIZE as usize;
 
@@ -36,6 +37,14 @@ impl Host {
                  --bind-to none, or --map-by slot:PE={threads}"
             ));
         }
+    }
+
+    /// The options with which this rank takes a GPU of its own. A launcher may have seen to that, and shown it only one.
+    pub fn placed(&self, options: &LoadOptions) -> LoadOptions {
+        let sees_one = std::env::var("CUDA_VISIBLE_DEVICES").is_ok_and(|list| !list.contains(','));
+        let mut options = options.clone();
+        options.earlier_ranks = if sees_one { 0 } else { self.index as u32 };
+        options
     }
 
     /// The cores that fall to this rank, if each is divided among those that may run on it. A container's quota can make

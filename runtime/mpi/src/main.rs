@@ -67,9 +67,10 @@ fn main() -> ExitCode {
 
 fn take_part(Cli { file, mut task }: Cli, world: &SimpleCommunicator) -> Result {
     let (rank, ranks) = (world.rank() as u32, world.size() as u32);
-    Host::survey(world).settle(task.execution_mut(), rank);
+    let host = Host::survey(world);
+    host.settle(task.execution_mut(), rank);
     let load = |options: &LoadOptions| -> Result<Model> {
-        let model = Model::load_rank(&file, options, rank, ranks)?;
+        let model = Model::load_rank(&file, &host.placed(options), rank, ranks)?;
         model.join(Box::new(Mpi::new(rank, ranks)))?;
         Ok(model)
     };
