@@ -15,10 +15,14 @@ IDS = np.array([5, ROWS - 1, -7])
 
 
 @cache
+def library():
+    """The path of the simulator, which is built once."""
+    return subprocess.run([RUN, "--library"], stdout=subprocess.PIPE, text=True, check=True).stdout.strip()
+
+
 def prefix():
-    """The words that put a command on the simulator, which is built once."""
-    library = subprocess.run([RUN, "--library"], stdout=subprocess.PIPE, text=True, check=True).stdout.strip()
-    return "env", f"GPU_SIM_LIBRARY={library}", RUN
+    """The words that put a command on the simulator."""
+    return "env", f"GPU_SIM_LIBRARY={library()}", RUN
 
 
 def simulate(name, *arguments, machine=""):
