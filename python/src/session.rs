@@ -110,7 +110,7 @@ impl Session {
 impl<'a> Port<'a> {
     fn of(port: &'a runtime::Port) -> Self {
         let shape = port.shape.iter().map(|extent| (extent.min, extent.max, extent.name.as_deref())).collect();
-        Self { name: &port.name, dtype: port.dtype.name(), shape, has_default: port.default.is_some() }
+        Self { name: &port.name, dtype: port.dtype.name(), shape, has_default: port.has_default() }
     }
 }
 

@@ -26,6 +26,7 @@ pub enum Error {
     Input(String),
     /// The run needs more memory than the system will give.
     #[error("out of memory: cannot allocate {bytes} bytes; check the inputs' sizes, and any input that sets a size")]
+    #[non_exhaustive]
     OutOfMemory {
         /// The size of the allocation that failed.
         bytes: usize,
@@ -35,6 +36,7 @@ pub enum Error {
         "out of memory on {device}: cannot allocate {bytes} bytes, with {free} free; end other work on the GPU, use \
          smaller inputs, or compile with narrower --weights or a --device-memory-budget"
     )]
+    #[non_exhaustive]
     OutOfDeviceMemory {
         /// The GPU.
         device: Device,
@@ -48,6 +50,7 @@ pub enum Error {
     Device(String),
     /// The file that a state lies in cannot be made, written or read.
     #[error("cannot spill the model's state to a file in {}: {cause}; --spill-dir chooses another folder", folder.display())]
+    #[non_exhaustive]
     Spill {
         /// Where the file was to lie.
         folder: PathBuf,

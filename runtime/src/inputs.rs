@@ -51,7 +51,7 @@ impl<'a> Inputs<'a> {
             check(&ports[index], tensor).map_err(|problem| Error::Input(format!("input '{name}' {problem}")))?;
         }
         let absent =
-            ports.iter().zip(&*bindings).filter(|(port, it)| it.given.or(it.state).is_none() && port.default.is_none());
+            ports.iter().zip(&*bindings).filter(|(port, it)| it.given.or(it.state).is_none() && !port.has_default());
         match absent.map(|(port, _)| port).collect::<Vec<_>>()[..] {
             [] => Ok(Self { ports, given, bindings }),
             [port] => Err(Error::Input(format!("input '{}' is missing; the model takes {port}", port.name))),
@@ -104,7 +104,7 @@ fn allowed(extent: &Extent) -> String {
 }
 
 fn inventory(ports: &[Port]) -> String {
-    let (required, optional): (Vec<_>, Vec<_>) = ports.iter().partition(|port| port.default.is_none());
+    let (required, optional): (Vec<_>, Vec<_>) = ports.iter().partition(|port| !port.has_default());
     if ports.is_empty() {
         "it takes none".to_owned()
     } else {

@@ -44,6 +44,8 @@ pub mod trace;
 #[doc(hidden)]
 pub use cuda::cuda_target;
 pub use error::Error;
+#[doc(no_inline)]
+pub use half::{bf16, f16};
 pub use model::Model;
 pub use onrush_artifact::{DType, Extent, ModelInfo, Port, ReadError};
 pub use options::{Device, LoadOptions};

@@ -8,7 +8,7 @@ use onrush_artifact::{DType, MAX_ELEMENTS};
 use crate::Error;
 use crate::memory::{Block, Recycler};
 
-/// A Rust type that is laid out as one of the [`DType`]s.
+/// A Rust type that is laid out as one of the [`DType`]s. Tensors of the others are made and read as bytes.
 pub trait Element: Copy + sealed::Sealed {
     /// The type that a tensor of these has.
     const DTYPE: DType;

@@ -18,7 +18,7 @@ pub fn complete(ports: &[Port], dims: &[Dim], tensors: &mut NamedTensors) -> Res
     }
     let before = tensors.len();
     let mut random = fastrand::Rng::with_seed(0);
-    for port in ports.iter().filter(|port| port.default.is_none()) {
+    for port in ports.iter().filter(|port| !port.has_default()) {
         if !tensors.contains_key(&port.name) {
             let shape: Vec<_> = (0..port.shape.len()).map(|axis| sizes.of(port, axis) as usize).collect();
             tensors.insert(port.name.clone(), filled(port, &shape, &mut random)?);

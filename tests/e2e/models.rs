@@ -4,8 +4,7 @@ use onrush_ir::{Dim, Extent, Graph, Input, MAX_ELEMENTS, Model, Tensor, Type, Va
 
 /// Its inputs are `x0`, `x1` and so on, and its outputs `y0`, `y1` and so on.
 pub fn of_graph(graph: Graph, inputs: &[Type]) -> Model {
-    let extent =
-        |size: &Dim| Extent { name: None, min: size.known().unwrap_or(0), max: size.known().unwrap_or(MAX_ELEMENTS) };
+    let extent = |size: &Dim| Extent::new(None, size.known().unwrap_or(0), size.known().unwrap_or(MAX_ELEMENTS));
     let input = |(index, ty): (usize, &Type)| Input {
         name: format!("x{index}"),
         dtype: ty.dtype,

@@ -1,5 +1,8 @@
 /* Calls every function of the API, rightly and wrongly. */
 
+#define _POSIX_C_SOURCE 200809L
+#include <unistd.h>
+
 #include "check.h"
 
 #define IS(text, expected) CHECK(strcmp(text, expected) == 0)
@@ -46,7 +49,10 @@ static void load_options(void) {
     FAILS(onrush_model_load("budgeted.rush", options, &model), ONRUSH_ERROR_UNSUPPORTED, "which is more than");
     OK(onrush_load_options_set_memory_budget(options, 1 << 30));
     OK(onrush_load_options_set_spill_dir(options, "nowhere"));
+    OK(onrush_load_options_set_perf_map(options, 1));
     OK(onrush_model_load("spilling.rush", options, &model));
+    char perf_map[64];
+    CHECK(sprintf(perf_map, "/tmp/perf-%d.map", (int)getpid()) > 0 && remove(perf_map) == 0);
 
     onrush_generator *generator;
     onrush_generation *generation;

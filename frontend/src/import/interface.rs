@@ -77,7 +77,8 @@ impl<'m> Interface<'m> {
             shape.len() == default.shape().len() && shape.iter().zip(default.shape()).all(admits)
         };
         let declared = ty.and_then(|ty| tensor_type(ty).ok()).map(|(_, shape)| shape).filter(fits);
-        let shape = declared.unwrap_or_else(|| default.shape().iter().map(|&size| fixed(size as i64)).collect());
+        let shape =
+            declared.unwrap_or_else(|| default.shape().iter().map(|&size| Extent::exactly(size as i64)).collect());
         let layout = Layout::Tensor(default.dtype(), shape.len());
         self.ports.push(Input { name: name.to_owned(), dtype: default.dtype(), shape, default: Some(default) });
         layout
@@ -95,7 +96,7 @@ impl<'m> Interface<'m> {
         if let Some(sequence) = &ty.sequence {
             let (dtype, shape) = tensor_type(sequence.element.as_ref().ok_or_else(untyped)?)?;
             self.ports.push(port("#elements", dtype, vec![dynamic(None)]));
-            self.ports.push(port("#shapes", DType::I64, vec![dynamic(None), fixed(shape.len() as i64)]));
+            self.ports.push(port("#shapes", DType::I64, vec![dynamic(None), Extent::exactly(shape.len() as i64)]));
             return Ok(Layout::Sequence(dtype, Some(Sizes::unknown(shape.len()))));
         }
         let (dtype, shape) = tensor_type(ty)?;
@@ -255,15 +256,11 @@ fn tensor_type(ty: &TypeProto) -> Result<(DType, Vec<Extent>)> {
     if dims.len() > MAX_RANK {
         return Err(unsupported!("it has rank {}, and the limit is {MAX_RANK}", dims.len()));
     }
-    Ok((dtype, dims.iter().map(|dim| dim.size().map_or_else(|| dynamic(dim.name()), fixed)).collect()))
-}
-
-fn fixed(size: i64) -> Extent {
-    Extent { name: None, min: size, max: size }
+    Ok((dtype, dims.iter().map(|dim| dim.size().map_or_else(|| dynamic(dim.name()), Extent::exactly)).collect()))
 }
 
 fn dynamic(name: Option<&str>) -> Extent {
-    Extent { name: name.map(str::to_owned), min: 0, max: MAX_ELEMENTS }
+    Extent::new(name.map(str::to_owned), 0, MAX_ELEMENTS)
 }
 
 fn axis_name(port: &Input, axis: usize) -> String {

@@ -47,15 +47,15 @@ pub fn import(file: &ModelFile, options: &Options) -> Result<Model> {
 
 pub fn model_info(model: &ModelProto) -> ModelInfo {
     let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
-    ModelInfo {
-        producer: model.producer_name.clone(),
-        graph_name: model.graph().name.clone(),
-        graph_description: text(&model.graph().doc_string),
-        domain: model.domain.clone(),
-        description: text(&model.doc_string),
-        version: model.model_version,
-        properties: model.metadata_props.iter().map(|entry| (entry.key.clone(), text(&entry.value))).collect(),
-    }
+    let mut info = ModelInfo::default();
+    info.producer = model.producer_name.clone();
+    info.graph_name = model.graph().name.clone();
+    info.graph_description = text(&model.graph().doc_string);
+    info.domain = model.domain.clone();
+    info.description = text(&model.doc_string);
+    info.version = model.model_version;
+    info.properties = model.metadata_props.iter().map(|entry| (entry.key.clone(), text(&entry.value))).collect();
+    info
 }
 
 struct Importer<'m> {

@@ -78,7 +78,7 @@ fn lower_entry(name: &str, model: &Model, states: &[State], shared: &mut Shared)
             weight: shared.weight(weight),
             shape: weight.shape().iter().map(|&size| size as i64).collect(),
         });
-        Port { name: input.name.clone(), dtype: input.dtype, shape: input.shape.clone(), default }
+        Port::new(&input.name, input.dtype, input.shape.clone(), default)
     });
     Entry { name: name.into(), inputs: inputs.collect(), outputs: output_ports(model), plans }
 }
@@ -124,17 +124,15 @@ fn output_ports(model: &Model) -> Vec<Port> {
         let mut types = model.variants.iter().map(|variant| &variant.graph[variant.graph.outputs[index]].ty);
         let first = types.next().expect("a model has a variant");
         let extent = |(axis, size): (usize, &Dim)| match size.known() {
-            Some(fixed) if types.clone().all(|other| other.shape[axis] == fixed) => {
-                Extent { name: None, min: fixed, max: fixed }
-            }
+            Some(fixed) if types.clone().all(|other| other.shape[axis] == fixed) => Extent::exactly(fixed),
             _ => {
                 let is_of_inputs = size.symbols().all(|symbol| matches!(symbol.kind, SymbolKind::Axis { .. }));
                 let name = Some(size).filter(|size| is_of_inputs && size.atoms().len() <= 4).map(Dim::to_string);
-                Extent { name, min: 0, max: MAX_ELEMENTS }
+                Extent::new(name, 0, MAX_ELEMENTS)
             }
         };
         let shape = first.shape.iter().enumerate().map(extent).collect();
-        Port { name: name.clone(), dtype: first.dtype, shape, default: None }
+        Port::new(name, first.dtype, shape, None)
     };
     model.outputs.iter().enumerate().map(port).collect()
 }

@@ -90,7 +90,7 @@ impl<'a> SplitProgram<'a> {
             for (_, model) in &mut program.entries[1..] {
                 let graph = &model.variants[0].graph;
                 let size = graph.shape(graph.outputs[state.output as usize])[cut.axis].constant_term();
-                model.inputs[state.input as usize].shape[axis] = Extent { name: None, min: size, max: size };
+                model.inputs[state.input as usize].shape[axis] = Extent::exactly(size);
                 state.start[axis] = StartSize::Fixed(size);
             }
         }

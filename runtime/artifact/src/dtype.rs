@@ -1,5 +1,7 @@
 //! Element types.
 
+#![warn(missing_docs)]
+
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
@@ -11,28 +13,51 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum DType {
+    /// A byte that holds 0 or 1.
     Bool,
+    /// A signed integer of 8 bits.
     I8,
+    /// A signed integer of 16 bits.
     I16,
+    /// A signed integer of 32 bits.
     I32,
+    /// A signed integer of 64 bits.
     I64,
+    /// An unsigned integer of 8 bits.
     U8,
+    /// An unsigned integer of 16 bits.
     U16,
+    /// An unsigned integer of 32 bits.
     U32,
+    /// An unsigned integer of 64 bits.
     U64,
+    /// An IEEE half float.
     F16,
+    /// The upper half of an `F32`.
     BF16,
+    /// An IEEE single float.
     F32,
+    /// An IEEE double float.
     F64,
+    /// A float with 4 bits of exponent and 3 of mantissa, and no infinity.
     F8E4M3Fn,
+    /// The same with no minus zero.
     F8E4M3Fnuz,
+    /// A float with 5 bits of exponent and 2 of mantissa.
     F8E5M2,
+    /// The same with no infinity and no minus zero.
     F8E5M2Fnuz,
+    /// A power of two.
     F8E8M0,
+    /// A float with 2 bits of exponent and 1 of mantissa.
     F4E2M1,
+    /// A signed integer of 4 bits.
     I4,
+    /// An unsigned integer of 4 bits.
     U4,
+    /// A signed integer of 2 bits.
     I2,
+    /// An unsigned integer of 2 bits.
     U2,
 }
 
@@ -144,6 +169,7 @@ impl DType {
 
     /// Whether this is a float of at most 8 bits or an integer of fewer. Kernels move these as bytes and give them no
     /// arithmetic.
+    #[doc(hidden)]
     pub const fn is_storage_only(self) -> bool {
         !(self.is_float() || self.is_integer() || matches!(self, Self::Bool))
     }

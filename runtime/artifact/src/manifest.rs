@@ -1,11 +1,8 @@
 //! What a part of an artifact says about itself: everything but the bytes of code and weights.
 
-use std::collections::BTreeMap;
-use std::fmt;
-
 use serde::{Deserialize, Serialize};
 
-use crate::{Budget, DType, Decoder, Plan, State, WeightId};
+use crate::{Budget, DType, Decoder, ModelInfo, Plan, Port, State};
 
 /// The largest size of one axis, and of one tensor in elements.
 pub const MAX_ELEMENTS: i64 = 1 << 40;
@@ -53,18 +50,6 @@ pub struct SparsityNote {
     pub reason: String,
 }
 
-/// The descriptive fields of the ONNX file.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct ModelInfo {
-    pub producer: String,
-    pub graph_name: String,
-    pub graph_description: String,
-    pub domain: String,
-    pub description: String,
-    pub version: i64,
-    pub properties: BTreeMap<String, String>,
-}
-
 /// One way to call the model.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Entry {
@@ -74,62 +59,6 @@ pub struct Entry {
     /// The first whose guards hold is run, and the last has no guards. There are none if the entry does not fit the
     /// [`Budget`].
     pub plans: Vec<Plan>,
-}
-
-/// An input or an output.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Port {
-    pub name: String,
-    pub dtype: DType,
-    pub shape: Vec<Extent>,
-    /// What an input is when the caller leaves it out.
-    pub default: Option<DefaultValue>,
-}
-
-/// The sizes that one axis of a [`Port`] may have.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Extent {
-    /// The model's name for the size, if it has one. Axes that share a name need not be equal.
-    pub name: Option<String>,
-    pub min: i64,
-    pub max: i64,
-}
-
-impl Extent {
-    /// The size, if only one is allowed.
-    pub fn fixed(&self) -> Option<i64> {
-        (self.min == self.max).then_some(self.min)
-    }
-}
-
-/// `3`, `batch`, `batch=1..8`, or `?` for a size with no name.
-impl fmt::Display for Extent {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if let Some(size) = self.fixed() {
-            return write!(f, "{size}");
-        }
-        f.write_str(self.name.as_deref().unwrap_or("?"))?;
-        match (self.min, self.max) {
-            (0, MAX_ELEMENTS..) => Ok(()),
-            (min, MAX_ELEMENTS..) => write!(f, "={min}.."),
-            (min, max) => write!(f, "={min}..{max}"),
-        }
-    }
-}
-
-/// `tokens: int64[batch, 128]`.
-impl fmt::Display for Port {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let shape: Vec<_> = self.shape.iter().map(Extent::to_string).collect();
-        write!(f, "{}: {}[{}]", self.name, self.dtype, shape.join(", "))
-    }
-}
-
-/// A row-major tensor in the weight table.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct DefaultValue {
-    pub weight: WeightId,
-    pub shape: Vec<i64>,
 }
 
 /// Describes the code for one target: position-independent machine code, or PTX.

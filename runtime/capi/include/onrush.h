@@ -106,7 +106,7 @@ typedef struct onrush_load_options onrush_load_options;
 onrush_status onrush_load_options_new(onrush_load_options **options);
 void onrush_load_options_free(onrush_load_options *options);
 
-/* "cpu", "cuda" or "cuda:N". By default a model runs on what it was compiled for. */
+/* "cpu", "cuda" or "cuda:N". By default it is the first GPU if the artifact has code for it, else the CPU. */
 onrush_status onrush_load_options_set_device(onrush_load_options *options, const char *device);
 
 /* A larger budget than the artifact was compiled for, so that more weights stay in the host's or the GPU's memory. */
@@ -115,6 +115,9 @@ onrush_status onrush_load_options_set_device_memory_budget(onrush_load_options *
 
 /* The folder for caches that do not fit in the memory budget. */
 onrush_status onrush_load_options_set_spill_dir(onrush_load_options *options, const char *path);
+
+/* If not 0, loading writes the kernels' names to /tmp/perf-PID.map, for a `perf` that attaches to the process. */
+onrush_status onrush_load_options_set_perf_map(onrush_load_options *options, int is_on);
 
 /* A loaded artifact, which never changes. The strings that it gives out are valid until it is freed. */
 typedef struct onrush_model onrush_model;

@@ -76,11 +76,11 @@ impl Port {
     fn new(port: &onrush_runtime::Port) -> Self {
         let axis = |extent: &Extent| Axis {
             min: extent.min as usize,
-            max: if extent.max < 1 << 40 { extent.max as usize } else { usize::MAX },
+            max: if extent.is_bounded() { extent.max as usize } else { usize::MAX },
             name: c_string(extent.name.as_deref().unwrap_or_default()),
         };
         let axes = port.shape.iter().map(axis).collect();
-        Self { name: c_string(&port.name), dtype: port.dtype, axes, has_default: port.default.is_some() }
+        Self { name: c_string(&port.name), dtype: port.dtype, axes, has_default: port.has_default() }
     }
 }
 

@@ -1,5 +1,6 @@
 //! Models, the options that they are loaded with, and threads.
 
+use std::ffi::c_int;
 use std::sync::Arc;
 
 use onrush_runtime::{LoadOptions, Threads};
@@ -91,6 +92,11 @@ extern "C" fn onrush_load_options_set_device_memory_budget(options: Option<&mut 
 #[unsafe(no_mangle)]
 extern "C" fn onrush_load_options_set_spill_dir(options: Option<&mut LoadOptions>, path: Text) -> Status {
     set(options, |it| &mut it.spill_dir, path.path("path").map(Into::into))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn onrush_load_options_set_perf_map(options: Option<&mut LoadOptions>, is_on: c_int) -> Status {
+    guard(|| required(options, "options").map(|options| options.perf_map = is_on != 0))
 }
 
 #[unsafe(no_mangle)]

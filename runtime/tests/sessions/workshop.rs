@@ -30,8 +30,8 @@ fn jump_to(function: KernelFn) -> Vec<u8> {
 }
 
 pub fn port(name: &str, dtype: DType, shape: &[(i64, i64)]) -> Port {
-    let shape = shape.iter().map(|&(min, max)| Extent { name: (min != max).then(|| "n".into()), min, max }).collect();
-    Port { name: name.into(), dtype, shape, default: None }
+    let shape = shape.iter().map(|&(min, max)| Extent::new((min != max).then(|| "n".into()), min, max)).collect();
+    Port::new(name, dtype, shape, None)
 }
 
 pub fn vector(name: &str) -> Port {

@@ -101,7 +101,7 @@ impl<'a> PlanDescription<'a> {
 fn describe(port: &Port) -> PortDescription {
     let shape: Vec<_> = port.shape.iter().map(Extent::to_string).collect();
     let r#type = format!("{}[{}]", port.dtype, shape.join(", "));
-    PortDescription { name: port.name.clone(), r#type, optional: port.default.is_some() }
+    PortDescription { name: port.name.clone(), r#type, optional: port.has_default() }
 }
 
 fn visit<'a>(steps: &'a [Step], depth: usize, found: &mut impl FnMut(&'a onrush_artifact::Dispatch, usize)) {

@@ -56,8 +56,8 @@ fn looping(by_data: bool) -> Part {
         }],
         ..Plan::default()
     };
-    let shape = ["batch", "length"].map(|name| Extent { name: Some(name.into()), min: 1, max: 100 }).into();
-    let inputs = vec![Port { name: "x".into(), dtype: DType::F32, shape, default: None }];
+    let shape = ["batch", "length"].map(|name| Extent::new(Some(name.into()), 1, 100)).into();
+    let inputs = vec![Port::new("x", DType::F32, shape, None)];
     let manifest = Manifest {
         entries: vec![Entry { name: MAIN_ENTRY.into(), inputs, outputs: vec![], plans: vec![plan] }],
         weights: vec![WeightInfo { name: "w".into(), dtype: DType::F32, offset: 0, size: WEIGHT }],

@@ -131,7 +131,7 @@ fn add_network(model: &mut Model, rng: &mut Rng) -> Tensor {
     }
     graph.outputs.push(x);
     model.outputs.push("network".into());
-    let extents = [tokens as i64, 1].map(|size| Extent { name: None, min: size, max: size });
+    let extents = [tokens as i64, 1].map(Extent::exactly);
     model.inputs.push(Input { name: "ids".into(), dtype: DType::I64, shape: extents.to_vec(), default: None });
     Tensor::collect(DType::I64, &[tokens, 1], (0..tokens).map(|_| Scalar::int(DType::I64, rng.i64(0..words as i64))))
 }

@@ -93,7 +93,7 @@ impl Caches {
             state.start[axis] = StartSize::Fixed(0);
             for (_, model) in program.entries.iter_mut().filter(|(name, _)| *name != MAIN_ENTRY) {
                 let port = &mut model.inputs[state.input as usize];
-                port.shape[axis] = Extent { name: None, min: 0, max: 0 };
+                port.shape[axis] = Extent::exactly(0);
                 port.default = port.default.take().map(|default| default.slice(axis, 0..0));
             }
         }

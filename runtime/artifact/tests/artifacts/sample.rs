@@ -60,8 +60,8 @@ fn plan() -> Plan {
 }
 
 pub fn manifest() -> Manifest {
-    let shape = vec![Extent { name: Some("n".into()), min: 0, max: MAX_ELEMENTS }];
-    let port = |name: &str, default| Port { name: name.into(), dtype: DType::I64, shape: shape.clone(), default };
+    let shape = vec![Extent::new(Some("n".into()), 0, MAX_ELEMENTS)];
+    let port = |name: &str, default| Port::new(name, DType::I64, shape.clone(), default);
     let weight = |name: &str, offset, size| WeightInfo { name: name.into(), dtype: DType::I64, offset, size };
     Manifest {
         compiler: "a test".into(),
