@@ -11,7 +11,7 @@
 
 use std::cell::UnsafeCell;
 use std::ops::Range;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 
 use super::Task;
@@ -118,7 +118,7 @@ impl Board {
     }
 
     /// Works through the thread's own tiles, then through any that others have left. Returns whether that
-    /// finished the job.
+    /// finished the job, in which case everything that its tasks wrote is visible.
     pub fn work(&self, thread: usize) -> bool {
         for owner in (thread..self.homes.len()).chain(0..thread) {
             let mut done = 0;
@@ -132,7 +132,7 @@ impl Board {
                 };
                 task(thread, units.start * job.unit..job.tiles.min(units.end * job.unit));
             }
-            if done > 0 && self.unfinished.0.fetch_sub(done, Release) == done {
+            if done > 0 && self.unfinished.0.fetch_sub(done, AcqRel) == done {
                 return true;
             }
         }
