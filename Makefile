@@ -5,6 +5,7 @@ VENV := .venv
 export PATH := $(PATH):$(HOME)/.cargo/bin
 
 .PHONY: bench build check-install demo dist gpu-bundle test lint wheel module setup setup-python clean
+.PHONY: runner-aarch64 test-aarch64
 
 # The programs, and beside them the C API's include/ and lib/. With --workspace, all targets agree on features and so
 # share their dependencies.
@@ -25,6 +26,16 @@ test: setup-python
 	cargo test --locked --workspace
 	ln -sf $(abspath $(or $(CARGO_TARGET_DIR),target))/debug/libonrush_native.so python/onrush/_native.abi3.so
 	$(VENV)/bin/pytest -q
+
+# onrush-run for 64-bit Arm, in target/aarch64-unknown-linux-gnu/.
+runner-aarch64: setup
+	@scripts/setup aarch64
+	CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER=aarch64-linux-gnu-gcc \
+		cargo build --locked --profile $(PROFILE) --target aarch64-unknown-linux-gnu -p onrush-run
+
+# The kernel tests and the digit classifier on that, under qemu.
+test-aarch64: runner-aarch64 setup-python
+	scripts/check-aarch64 $(dir $(BIN))aarch64-unknown-linux-gnu/$(notdir $(BIN))/onrush-run
 
 lint: setup-python
 	cargo fmt --all --check

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use indexmap::IndexSet;
 use onrush_artifact::Memory;
-use onrush_ir::{DType, Gpu};
+use onrush_ir::{Cpu, DType, Gpu};
 use onrush_passes::{Pruning, Rounding};
 
 use crate::runtime::{self, Device, LoadOptions};
@@ -108,10 +108,17 @@ impl Options {
 
     /// The options for each distinct target alone, without those that are meant for the other kind of processor.
     pub(crate) fn by_target(&self) -> Vec<Self> {
+        let targets: IndexSet<_> = self.targets().collect();
+        let mut peers: Vec<_> = targets.iter().filter_map(|target| target.cpu()).cloned().collect();
+        // The order of the flags changes no part.
+        peers.sort_by(|a, b| (&a.name, &a.features).cmp(&(&b.name, &b.features)));
         let alone = |target: &Target| {
             let is_gpu = target.gpu().is_some();
             Self {
-                target: target.clone(),
+                target: match target {
+                    Target::Cpu(cpu) if peers.len() > 1 => Target::Cpu(Cpu { peers: peers.clone(), ..cpu.clone() }),
+                    _ => target.clone(),
+                },
                 other_targets: Vec::new(),
                 tf32: self.tf32 && is_gpu,
                 memory_budget: self.memory_budget.filter(|_| !is_gpu),
@@ -119,7 +126,7 @@ impl Options {
                 ..self.clone()
             }
         };
-        self.targets().collect::<IndexSet<_>>().into_iter().map(alone).collect()
+        targets.into_iter().map(alone).collect()
     }
 
     pub(crate) fn runs(&self, pass: Pass) -> bool {

@@ -27,7 +27,7 @@ pub struct DimArgs {
 #[derive(Args)]
 #[command(next_help_heading = "Compiler options")]
 pub struct CompilerArgs {
-    /// The processor to compile for: host, x86-64-v2, x86-64-v3, x86-64-v4, aarch64, cuda:sm_80 or cuda:sm_90; repeatable [default: host]
+    /// The processor to compile for: host, x86-64-v2, x86-64-v3, x86-64-v4, aarch64, aarch64+dotprod, cuda:sm_80 or cuda:sm_90; repeatable [default: host]
     #[arg(long)]
     target: Vec<Target>,
     /// How to store weights; all but exact round them, and compile reports the error [default: exact]

@@ -138,15 +138,28 @@ impl RegisterTile {
             [sums.to_vec(), vec![b.zero(self.dtype, self.tile.lanes); sums.len() * (steps.chains - 1)]].concat();
         let chains = b.fold(steps.range.clone(), steps.unroll, &start, |first, chains| {
             let (first, mut chains) = (first.pinned(), chains.to_vec());
+            // Where a factor may be any lane, one load fetches as many steps of a row as a vector has lanes.
+            let (lanes, mut held) = (self.tile.lanes, steps.lhs.to_vec());
+            let by_lane =
+                self.target.multiplies_by_lane() && steps.lhs_stride.known() == Some(self.tile.dot.steps() as i64);
+            let steps_by_lane = if by_lane { steps.unroll / lanes * lanes } else { 0 };
             for step in 0..steps.unroll {
                 if let Some((start, stride)) = steps.ahead {
                     start.at(first * stride + stride * step).prefetch(2);
                 }
                 let rhs = (steps.rhs)(first, step);
-                for (row, sums) in
-                    steps.lhs.iter().zip(chains[step % steps.chains * sums.len()..].chunks_mut(rhs.len()))
-                {
-                    let lhs = self.left(row.at(first * steps.lhs_stride).at(steps.lhs_stride * step));
+                let rows = chains[step % steps.chains * sums.len()..].chunks_mut(rhs.len());
+                for ((row, held), sums) in steps.lhs.iter().zip(&mut held).zip(rows) {
+                    let address = row.at(first * steps.lhs_stride).at(steps.lhs_stride * step);
+                    let lhs = if step < steps_by_lane {
+                        if step % lanes == 0 {
+                            *held = self.whole_steps(address).load(lanes);
+                        }
+                        held.shuffle(*held, vec![step % lanes; lanes])
+                    } else {
+                        self.whole_steps(address).load(1).splat(lanes)
+                    };
+                    let lhs = lhs.bitcast(address.dtype());
                     sums.iter_mut().zip(&rhs).for_each(|(sum, &rhs)| *sum = self.multiply_add(lhs, rhs, *sum));
                 }
             }
@@ -174,12 +187,9 @@ impl RegisterTile {
         )
     }
 
-    /// One step of a row, in every lane. A step of several elements fills 32 bits.
-    fn left<'b>(&self, address: Value<'b>) -> Value<'b> {
-        match self.tile.dot {
-            Dot::Single | Dot::Chunks => address.load(1).splat(self.tile.lanes),
-            Dot::Pairs | Dot::Quads => address.to(DType::I32).load(1).splat(self.tile.lanes).bitcast(address.dtype()),
-        }
+    /// An address in a row, as that of elements that each are a step. A step of several elements fills 32 bits.
+    fn whole_steps<'b>(&self, address: Value<'b>) -> Value<'b> {
+        if self.tile.dot.steps() == 1 { address } else { address.to(DType::I32) }
     }
 
     /// One step of a panel, widened if it is stored narrow.
@@ -201,16 +211,18 @@ impl RegisterTile {
         match (self.tile.dot, bits) {
             (Dot::Single, _) => lhs.mul_add(rhs, sum),
             (Dot::Quads, _) if has_vnni => accumulating(&format!("llvm.x86.avx512.vpdpbusd.{bits}")),
-            (Dot::Quads, 128) if target.has("dotprod") => accumulating("llvm.aarch64.neon.sdot"),
+            // Only the last factor can be a lane.
+            (Dot::Quads, 128) if target.has("dotprod") => b.intrinsic("llvm.aarch64.neon.sdot", &[sum, rhs, lhs], sum.ty()),
             (Dot::Pairs, _) if has_vnni => accumulating(&format!("llvm.x86.avx512.vpdpwssd.{bits}")),
             (Dot::Pairs, 512) if target.has("avx512bw") => adding("llvm.x86.avx512.pmaddw.d.512"),
             (Dot::Pairs, 256) if target.has("avx2") => adding("llvm.x86.avx2.pmadd.wd"),
             (Dot::Pairs, 128) if target.has("sse3") => adding("llvm.x86.sse2.pmadd.wd"),
-            (dot, _) => {
-                let products = lhs.cast(DType::I32) * rhs.cast(DType::I32);
-                let part = |step: usize| products.shuffle(products, (step..products.lanes()).step_by(dot.steps()));
-                (0..dot.steps()).fold(sum, |sum, step| sum + part(step))
-            }
+            // On NEON, each step becomes one widening multiply-add by a lane.
+            (dot, _) => (0..dot.steps()).fold(sum, |sum, step| {
+                let lhs = lhs.shuffle(lhs, vec![step; sum.lanes()]);
+                let rhs = rhs.shuffle(rhs, (step..rhs.lanes()).step_by(dot.steps()));
+                sum + lhs.cast(DType::I32) * rhs.cast(DType::I32)
+            }),
         }
     }
 }

@@ -30,6 +30,9 @@ pub struct Cpu {
     pub vector_registers: usize,
     /// The least second-level cache per core among the processors that the target stands for.
     pub l2_bytes: usize,
+    /// All the processors that one artifact is for, this one among them, if there are several. Weights are laid out to
+    /// suit them all, so that they are stored once.
+    pub peers: Vec<Cpu>,
 }
 
 const V2: &[&str] = &["sse3", "ssse3", "sse4.1", "sse4.2", "popcnt", "cmpxchg16b"];
@@ -57,9 +60,7 @@ impl Cpu {
     /// The best target that this machine can run.
     #[cfg(target_arch = "aarch64")]
     pub fn host() -> Cpu {
-        let mut target = Cpu::aarch64();
-        target.features.extend(std::arch::is_aarch64_feature_detected!("dotprod").then_some("dotprod"));
-        target
+        Cpu::aarch64(std::arch::is_aarch64_feature_detected!("dotprod"))
     }
 
     pub(super) fn x86_64(level: usize) -> Cpu {
@@ -71,18 +72,30 @@ impl Cpu {
             vector_bytes,
             vector_registers,
             l2_bytes: l2_kib << 10,
+            peers: vec![],
         }
     }
 
-    pub(super) fn aarch64() -> Cpu {
+    pub(super) fn aarch64(has_dot_product: bool) -> Cpu {
         Cpu {
-            name: "aarch64".into(),
+            name: if has_dot_product { "aarch64+dotprod" } else { "aarch64" }.into(),
             architecture: Architecture::Aarch64,
-            features: vec!["neon"],
+            features: if has_dot_product { vec!["neon", "dotprod"] } else { vec!["neon"] },
             vector_bytes: 16,
             vector_registers: 32,
             l2_bytes: 512 << 10,
+            peers: vec![],
         }
+    }
+
+    /// The processors that read the same weights as this one.
+    pub fn sharers(&self) -> &[Cpu] {
+        if self.peers.is_empty() { std::slice::from_ref(self) } else { &self.peers }
+    }
+
+    /// Whether a multiply-add can take its factor from any lane of a register, with no broadcast.
+    pub fn multiplies_by_lane(&self) -> bool {
+        self.architecture == Architecture::Aarch64
     }
 
     pub fn has(&self, feature: &str) -> bool {

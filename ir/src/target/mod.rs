@@ -16,7 +16,10 @@ pub enum Target {
 }
 
 #[derive(Debug, thiserror::Error)]
-#[error("unknown target '{0}'; choose host, x86-64-v2, x86-64-v3, x86-64-v4, aarch64, cuda:sm_80 or cuda:sm_90")]
+#[error(
+    "unknown target '{0}'; choose host, x86-64-v2, x86-64-v3, x86-64-v4, aarch64, aarch64+dotprod, cuda:sm_80 or \
+     cuda:sm_90"
+)]
 pub struct UnknownTarget(String);
 
 impl Target {
@@ -50,7 +53,8 @@ impl FromStr for Target {
             "x86-64-v2" => Ok(Target::Cpu(Cpu::x86_64(2))),
             "x86-64-v3" => Ok(Target::Cpu(Cpu::x86_64(3))),
             "x86-64-v4" => Ok(Target::Cpu(Cpu::x86_64(4))),
-            "aarch64" => Ok(Target::Cpu(Cpu::aarch64())),
+            "aarch64" => Ok(Target::Cpu(Cpu::aarch64(false))),
+            "aarch64+dotprod" => Ok(Target::Cpu(Cpu::aarch64(true))),
             "cuda:sm_80" => Ok(Target::Gpu(Gpu::SM_80)),
             "cuda:sm_90" => Ok(Target::Gpu(Gpu::SM_90)),
             _ => Err(UnknownTarget(name.into())),

@@ -18,8 +18,12 @@ pub(super) fn stored(weight: &Weight) -> Weight {
 
 impl Region<'_, '_, '_> {
     fn tile(&self, anchor: Value, columns: &Dim) -> Tile {
-        let dtypes = [0, 1].map(|operand| self.graph.dtype(self.graph[anchor].operands[operand]));
-        Tile::choose(&self.plan.shared.settings.target, dtypes, columns)
+        let (operands, target) = (&self.graph[anchor].operands, &self.plan.shared.settings.target);
+        let dtypes = [0, 1].map(|operand| self.graph.dtype(operands[operand]));
+        match target.cpu().filter(|_| self.graph.as_constant(operands[1]).is_none()) {
+            Some(cpu) => Tile::for_cpu(cpu, dtypes, columns),
+            None => Tile::choose(target, dtypes, columns),
+        }
     }
 
     /// Stores `value`, which ends the epilogue of the product `anchor`.

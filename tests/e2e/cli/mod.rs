@@ -3,6 +3,7 @@
 mod cache;
 mod commands;
 mod refusals;
+mod targets;
 
 use std::fs;
 use std::path::{Path, PathBuf};

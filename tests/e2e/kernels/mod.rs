@@ -5,6 +5,7 @@ mod attention;
 mod channels;
 mod collectives;
 mod convolution;
+mod emulated;
 mod fusion;
 mod gpu;
 mod gpu_collectives;
@@ -12,6 +13,7 @@ mod gpu_product;
 mod gpu_sparse;
 mod grouped;
 mod loops;
+mod peers;
 mod pieces;
 mod product;
 mod ring;
@@ -163,6 +165,9 @@ impl Case {
         let feeds: Vec<Vec<Tensor>> = runs.iter().map(|&sizes| self.feed(sizes)).collect();
         let expected: Vec<_> = feeds.iter().map(|feed| interpreted(&reference, feed)).collect();
 
+        if let Some(runner) = emulated::Runner::from_environment() {
+            return runner.check(self, &model, &feeds, &expected);
+        }
         for target in &self.targets {
             let (mut options, _machine) = (self.options.clone(), crate::gpu::machine(target));
             let context = format!("{target:?}");

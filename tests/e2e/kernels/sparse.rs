@@ -20,7 +20,7 @@ impl Case {
         Weight::new("w", Tensor::collect(DType::F32, shape, elements))
     }
 
-    fn thinned(&mut self, shape: &[usize], density: f64) -> Weight {
+    pub(super) fn thinned(&mut self, shape: &[usize], density: f64) -> Weight {
         self.masked(shape, |rng, _| rng.f64() < density)
     }
 

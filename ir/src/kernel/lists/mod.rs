@@ -83,7 +83,7 @@ impl Lists {
         };
         // Each element picks its scale from those of its column in the block, so there should be few.
         let deepest = match values {
-            Values::Floats(_) => (BLOCK_BYTES / 4 / Self::most_rows(target)).max(LEAST_DEPTH),
+            Values::Floats(_) => (BLOCK_BYTES / 4 / Self::most_rows(Self::widest(target))).max(LEAST_DEPTH),
             Values::Codes { .. } => LEAST_DEPTH,
         };
         let panels = columns.div_ceil(PANEL).next_multiple_of(2);
@@ -96,7 +96,12 @@ impl Lists {
     }
 
     fn narrowest(target: &Cpu) -> usize {
-        (target.vector_bytes / 2).max(16)
+        (Self::widest(target).vector_bytes / 2).max(16)
+    }
+
+    /// Lists that suit the widest vectors among the processors that read them suit the others too.
+    fn widest(target: &Cpu) -> &Cpu {
+        target.sharers().iter().max_by_key(|cpu| cpu.vector_bytes).unwrap_or(target)
     }
 
     /// The same with panels of about half the width, if they can be narrower.

@@ -29,16 +29,14 @@ const MOST_RELATIVE_TIME: f64 = 0.9;
 pub(super) fn verdict(candidate: &Candidate, target: &Cpu) -> Verdict {
     let lists = Lists::choose(target, candidate.shape, candidate.encoding, candidate.sparsity.pattern);
     let model = Times { candidate, target, lists };
-    let (least, most) = (*candidate.rows.start(), *candidate.rows.end());
-    // Times repeat with each block of rows, and tend to those of very many.
-    let counts = (least..=most.min(least + Lists::most_rows(target) as i64)).chain([most.min(least.max(1024))]);
-    let ratios =
-        counts.dedup().map(|rows| (rows, model.sparse(rows as usize) / model.dense(rows as usize))).collect_vec();
-    let worst = *ratios.iter().max_by(|a, b| a.1.total_cmp(&b.1)).expect("there is a count of rows");
-    let (first, last) = (ratios[0], ratios[ratios.len() - 1]);
-
+    let [first, worst, last] = model.ratios();
     let is_lenient = matches!(lists.values, Values::Codes { .. }) && !candidate.is_decoder;
-    let deciding = if is_lenient { (worst.1 * last.1).sqrt() } else { worst.1 };
+    // Processors that share their weights must agree on the form, so the mean of their ratios decides.
+    let decisive = |target| {
+        let [_, worst, last] = Times { target, ..model }.ratios();
+        if is_lenient { (worst.1 * last.1).sqrt() } else { worst.1 }
+    };
+    let deciding = target.sharers().iter().map(decisive).sum::<f64>() / target.sharers().len() as f64;
     let size = model.sparse_bytes() / model.dense_bytes();
     let is_sparse = deciding <= MOST_RELATIVE_TIME && size < 1.0;
     let times = [first, worst, last].into_iter().dedup().enumerate().map(|(position, (rows, ratio))| {
@@ -56,6 +54,18 @@ struct Times<'a> {
 }
 
 impl Times<'_> {
+    /// Numbers of rows, each with the sparse time over the dense one: the fewest, the worst, and the most.
+    fn ratios(&self) -> [(i64, f64); 3] {
+        let (least, most) = (*self.candidate.rows.start(), *self.candidate.rows.end());
+        // Times repeat with each block of rows, and tend to those of very many.
+        let counts =
+            (least..=most.min(least + Lists::most_rows(self.target) as i64)).chain([most.min(least.max(1024))]);
+        let ratios =
+            counts.dedup().map(|rows| (rows, self.sparse(rows as usize) / self.dense(rows as usize))).collect_vec();
+        let worst = *ratios.iter().max_by(|a, b| a.1.total_cmp(&b.1)).expect("there is a count of rows");
+        [ratios[0], worst, ratios[ratios.len() - 1]]
+    }
+
     fn lanes(&self) -> f64 {
         self.target.vector_bytes as f64 / 4.0
     }
