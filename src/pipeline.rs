@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use onrush_backends::{self as backends, Cache};
+use onrush_ir::kernel::Dot;
 use onrush_ir::{Graph, Model};
 use onrush_passes::parallel::Mesh;
 use onrush_passes::{self as passes, Lowered, Program, Rounding, Settings};
@@ -27,19 +28,19 @@ pub(crate) fn compile_with(
     options: &Options,
 ) -> Result<Report, Error> {
     options.check()?;
-    let (cache, mut drafts, mut first) = (Cache::default(), vec![], None);
-    for options in &options.by_target() {
-        let (program, losses) = prepare(model.clone(), options)?;
-        // Ranks that run different targets must agree on their shares.
-        let (split, _) = match &first {
-            Some(first) => first,
-            None => &*first.insert((Split::fitting(&program, options)?, losses)),
-        };
-        let programs = shard(program, &split.mesh)?.into_iter().map(|program| finish(program, options));
+    let (targets, cache, mut drafts) = (options.by_target(), Cache::default(), vec![]);
+    let (program, losses) = prepare(model.clone(), &targets[0])?;
+    let Split { mesh, choice, .. } = Split::fitting(&program, &targets[0])?;
+    let programs = shard(program, &mesh)?;
+    for options in &targets {
+        // So far only the types of 8-bit codes follow the target. The ranks of a job may run different targets, and so
+        // must agree even on those.
+        let is_alike = Dot::quad_types(&options.target) == Dot::quad_types(&targets[0].target) || mesh.ranks() > 1;
+        let programs = if is_alike { programs.clone() } else { vec![prepare(model.clone(), options)?.0] };
+        let programs = programs.into_iter().map(|program| finish(program, options));
         drafts.extend(plan(programs.collect::<Result<_, _>>()?, files, options, &cache)?);
     }
     budget::agree_on_prefill(&mut drafts);
-    let (Split { mesh, choice, .. }, losses) = first.expect("there is a target");
     let report = draft::write(drafts, &mesh.to_string(), files, output, options, &cache)?;
     Ok(Report { choice, ..report.with_losses(&losses) })
 }

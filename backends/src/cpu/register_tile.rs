@@ -212,7 +212,9 @@ impl RegisterTile {
             (Dot::Single, _) => lhs.mul_add(rhs, sum),
             (Dot::Quads, _) if has_vnni => accumulating(&format!("llvm.x86.avx512.vpdpbusd.{bits}")),
             // Only the last factor can be a lane.
-            (Dot::Quads, 128) if target.has("dotprod") => b.intrinsic("llvm.aarch64.neon.sdot", &[sum, rhs, lhs], sum.ty()),
+            (Dot::Quads, 128) if target.has("dotprod") => {
+                b.intrinsic("llvm.aarch64.neon.sdot", &[sum, rhs, lhs], sum.ty())
+            }
             (Dot::Pairs, _) if has_vnni => accumulating(&format!("llvm.x86.avx512.vpdpwssd.{bits}")),
             (Dot::Pairs, 512) if target.has("avx512bw") => adding("llvm.x86.avx512.pmaddw.d.512"),
             (Dot::Pairs, 256) if target.has("avx2") => adding("llvm.x86.avx2.pmadd.wd"),

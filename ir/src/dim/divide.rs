@@ -1,5 +1,7 @@
 //! Division and remainder, simplified far enough that reshaping an index there and back leaves no trace.
 
+use onrush_artifact::floor_div;
+
 use super::{AtomKind, Dim, Term};
 
 impl Dim {
@@ -110,14 +112,6 @@ impl Dim {
             (low == 0 || low.is_index_below(&factor)).then_some((factor, high, low))
         })
     }
-}
-
-/// Rounds toward minus infinity; 0 when the divisor is 0.
-pub(super) fn floor_div(a: i64, b: i64) -> i64 {
-    if b == 0 {
-        return 0;
-    }
-    a.saturating_div(b) - i64::from(a.wrapping_rem(b) != 0 && (a < 0) != (b < 0))
 }
 
 fn gcd(a: i64, b: i64) -> i64 {

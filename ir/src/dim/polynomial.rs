@@ -54,7 +54,7 @@ impl Term {
 
 impl Dim {
     /// The sum of terms in any order; those without factors are constants.
-    pub fn from_terms(terms: impl IntoIterator<Item = Term>) -> Dim {
+    pub(super) fn from_terms(terms: impl IntoIterator<Item = Term>) -> Dim {
         let mut terms: Vec<Term> = terms.into_iter().collect();
         terms.sort_by(|a, b| b.factors.len().cmp(&a.factors.len()).then_with(|| a.factors.cmp(&b.factors)));
         terms.dedup_by(|next, kept| {

@@ -38,7 +38,7 @@ impl<F: FnMut(&Atom) -> Option<Dim>> Substitution<F> {
 
 impl Atom {
     /// The same operation on other operands, simplified.
-    pub fn with_operands(&self, operands: Vec<Dim>) -> Dim {
+    fn with_operands(&self, operands: Vec<Dim>) -> Dim {
         if operands.iter().eq(self.kind().operands()) {
             return self.clone().into();
         }

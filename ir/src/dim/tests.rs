@@ -1,4 +1,5 @@
-use super::divide::floor_div;
+use onrush_artifact::floor_div;
+
 use super::*;
 
 fn size(id: u32) -> Dim {

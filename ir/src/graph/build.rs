@@ -12,8 +12,7 @@ impl Graph {
 
     pub fn constant(&mut self, weight: impl Into<Weight>) -> Value {
         let weight = weight.into();
-        let shape: Vec<Dim> = weight.shape().iter().map(|&size| Dim::new(size as i64)).collect();
-        let ty = Type::new(weight.dtype(), shape);
+        let ty = Type::of_sizes(weight.dtype(), weight.shape());
         self.add(Op::Constant(weight), &[], ty)
     }
 

@@ -27,10 +27,7 @@ impl Op {
         ensure!(!self.has_effect() || *ty == Type::nothing(), "an effect has no value");
         match (self, operands) {
             (Op::Input(_) | Op::Require(_), []) | (Op::If(_) | Op::Loop(_), _) | (Op::Result(_), [_]) => Ok(()),
-            (Op::Constant(weight), []) => {
-                let shape: Vec<Dim> = weight.shape().iter().map(|&size| Dim::new(size as i64)).collect();
-                same(ty, &Type::new(weight.dtype(), shape))
-            }
+            (Op::Constant(weight), []) => same(ty, &Type::of_sizes(weight.dtype(), weight.shape())),
             (Op::Iota, []) => same(ty, &Type::new(DType::I64, [ty.elements()])),
             (Op::DimValue(_), []) => same(ty, &Type::new(DType::I64, [])),
             (Op::Map(op), _) => map(*op, operands, ty),

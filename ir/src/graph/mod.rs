@@ -51,6 +51,11 @@ impl Type {
         Type::new(DType::Bool, [Dim::ZERO])
     }
 
+    /// The type of a tensor whose sizes are known.
+    pub(crate) fn of_sizes(dtype: DType, sizes: &[usize]) -> Type {
+        Type { dtype, shape: sizes.iter().map(|&size| Dim::new(size as i64)).collect() }
+    }
+
     pub fn elements(&self) -> Dim {
         self.shape.iter().product()
     }

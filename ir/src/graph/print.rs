@@ -12,7 +12,7 @@ use std::fmt::{self, Display, Formatter};
 use itertools::Itertools;
 
 use super::{Coordinate, Graph, Op, Type, Value, WindowAxis};
-use crate::{Condition, Fragment, Model, Weight};
+use crate::{Model, Weight};
 
 /// The most elements of a constant that are spelled out.
 const SHOWN_ELEMENTS: usize = 8;
@@ -109,31 +109,16 @@ impl Display for Op {
             }
             Op::Collective(group, collective) => write!(f, "{collective} among {group}"),
             Op::Measure(symbol) => write!(f, " {symbol}"),
-            Op::Require(requirement) => {
-                let message = requirement.message.iter().map(|fragment| match fragment {
-                    Fragment::Text(text) => text.clone(),
-                    Fragment::Value(dim) => format!("{{{dim}}}"),
-                });
-                write!(f, " {} else {:?}", spell(&requirement.condition), message.collect::<String>())
-            }
-            Op::If(branch) => write!(f, " {}", spell(&branch.condition)),
+            Op::Require(requirement) => write!(f, " {requirement}"),
+            Op::If(branch) => write!(f, " {}", branch.condition),
             Op::Loop(repeat) => {
                 repeat
                     .variables
                     .iter()
                     .try_for_each(|carried| write!(f, " {} = {},", carried.symbol, carried.initial))?;
-                write!(f, " while {}", spell(&repeat.condition))
+                write!(f, " while {}", repeat.condition)
             }
         }
-    }
-}
-
-fn spell(condition: &Condition) -> String {
-    match condition {
-        Condition::Equal(a, b) => format!("{a} == {b}"),
-        Condition::AtMost(a, b) => format!("{a} <= {b}"),
-        Condition::Any(parts) => format!("any({})", parts.iter().map(spell).format(", ")),
-        Condition::All(parts) => format!("all({})", parts.iter().map(spell).format(", ")),
     }
 }
 
@@ -204,7 +189,7 @@ impl Display for Model {
         for variant in &self.variants {
             match &variant.guards[..] {
                 [] => writeln!(f, "\n{}", if self.variants.len() == 1 { "always" } else { "otherwise" })?,
-                guards => writeln!(f, "\nwhen {}", guards.iter().map(spell).format(", "))?,
+                guards => writeln!(f, "\nwhen {}", guards.iter().format(", "))?,
             }
             variant.graph.print(f, "  ")?;
         }

@@ -140,12 +140,7 @@ impl Scope {
     }
 
     fn sees_condition(&self, condition: &Condition) -> Result<(), String> {
-        match condition {
-            Condition::Equal(a, b) | Condition::AtMost(a, b) => self.sees(a).and(self.sees(b)),
-            Condition::Any(parts) | Condition::All(parts) => {
-                parts.iter().try_for_each(|part| self.sees_condition(part))
-            }
-        }
+        condition.try_for_each(&mut |dim| self.sees(dim))
     }
 }
 

@@ -170,7 +170,7 @@ impl Interpreter {
 }
 
 fn type_of(tensor: &Tensor) -> Type {
-    Type::new(tensor.dtype(), tensor.shape().iter().map(|&size| Dim::new(size as i64)).collect::<Vec<_>>())
+    Type::of_sizes(tensor.dtype(), tensor.shape())
 }
 
 fn known(dim: &Dim) -> i64 {

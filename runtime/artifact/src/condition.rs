@@ -1,5 +1,7 @@
 //! Statements about sizes, generic over how a size is written: the compiler and the plan each have their own way.
 
+use std::fmt::{self, Display, Formatter};
+
 use serde::{Deserialize, Serialize};
 
 /// A statement about integers that is settled at run time.
@@ -22,6 +24,14 @@ impl<D> Condition<D> {
         }
     }
 
+    /// Checks each integer in turn.
+    pub fn try_for_each<E>(&self, check: &mut impl FnMut(&D) -> Result<(), E>) -> Result<(), E> {
+        match self {
+            Self::Equal(a, b) | Self::AtMost(a, b) => check(a).and_then(|()| check(b)),
+            Self::Any(parts) | Self::All(parts) => parts.iter().try_for_each(|part| part.try_for_each(check)),
+        }
+    }
+
     /// Whether the statement is true, given the value of each integer.
     pub fn holds(&self, value: &mut impl FnMut(&D) -> i64) -> bool {
         match self {
@@ -30,6 +40,19 @@ impl<D> Condition<D> {
             Self::Any(parts) => parts.iter().any(|part| part.holds(value)),
             Self::All(parts) => parts.iter().all(|part| part.holds(value)),
         }
+    }
+}
+
+/// `any(a == 1, a <= b)`.
+impl<D: Display> Display for Condition<D> {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let (name, parts) = match self {
+            Self::Equal(a, b) => return write!(f, "{a} == {b}"),
+            Self::AtMost(a, b) => return write!(f, "{a} <= {b}"),
+            Self::Any(parts) => ("any", parts),
+            Self::All(parts) => ("all", parts),
+        };
+        write!(f, "{name}({})", parts.iter().map(Self::to_string).collect::<Vec<_>>().join(", "))
     }
 }
 
@@ -68,5 +91,16 @@ impl<D> Requirement<D> {
             Fragment::Value(dim) => value(dim).to_string(),
         });
         Err(pieces.collect())
+    }
+}
+
+/// `a <= 8 else "too long: {a}"`.
+impl<D: Display> Display for Requirement<D> {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let pieces = self.message.iter().map(|fragment| match fragment {
+            Fragment::Text(text) => text.clone(),
+            Fragment::Value(dim) => format!("{{{dim}}}"),
+        });
+        write!(f, "{} else {:?}", self.condition, pieces.collect::<String>())
     }
 }

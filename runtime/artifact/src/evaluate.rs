@@ -104,7 +104,9 @@ impl DimValues {
     }
 }
 
-pub(crate) fn floor_div(a: i64, b: i64) -> i64 {
+/// What [`DimExpr::Div`] computes.
+#[inline]
+pub fn floor_div(a: i64, b: i64) -> i64 {
     if b == 0 {
         return 0;
     }

@@ -5,23 +5,6 @@ use std::mem::replace;
 
 use crate::{Demand, DimExpr, DimId, Manifest, Place, Plan, Step, VariableId};
 
-impl Step {
-    /// Calls `visit` with each step in the order of the text, nested ones included.
-    pub fn visit<'a>(steps: &'a [Step], visit: &mut impl FnMut(&'a Step)) {
-        for step in steps {
-            visit(step);
-            match step {
-                Step::Branch { then, otherwise, .. } => {
-                    Step::visit(then, visit);
-                    Step::visit(otherwise, visit);
-                }
-                Step::Loop { body, .. } => Step::visit(body, visit),
-                _ => {}
-            }
-        }
-    }
-}
-
 impl Plan {
     /// For each variable, whether it sets a size or a condition. The others are only checked, by [`Step::Require`], so
     /// a run can go on without knowing them. The plan must be verified.

@@ -33,7 +33,7 @@ pub use condition::{Condition, Fragment, Requirement};
 pub use container::Container;
 pub use dtype::DType;
 pub use error::ReadError;
-pub use evaluate::DimValues;
+pub use evaluate::{DimValues, floor_div};
 pub use format::{FORMAT_VERSION, MAGIC, WEIGHT_ALIGNMENT, WEIGHT_SLACK};
 pub use index::{Index, Part};
 pub use interface::{DefaultValue, Extent, ModelInfo, Port};

@@ -164,6 +164,23 @@ pub enum Step {
     },
 }
 
+impl Step {
+    /// Calls `visit` with each step in the order of the text, nested ones included.
+    pub fn visit<'a>(steps: &'a [Step], visit: &mut impl FnMut(&'a Step)) {
+        for step in steps {
+            visit(step);
+            match step {
+                Step::Branch { then, otherwise, .. } => {
+                    Step::visit(then, visit);
+                    Step::visit(otherwise, visit);
+                }
+                Step::Loop { body, .. } => Step::visit(body, visit),
+                _ => {}
+            }
+        }
+    }
+}
+
 /// Holds unless this element of a buffer of `I64` is 0, as it is for an expert that no token is routed to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Demand {

@@ -12,8 +12,8 @@
 use std::fmt::{self, Display, Formatter};
 
 use crate::{
-    BufferId, Collective, CollectiveId, Condition, Demand, DimExpr, DimId, Dispatch, Exchange, Fragment, KernelInfo,
-    Manifest, Place, Plan, Rows, Slab, Step,
+    BufferId, Collective, CollectiveId, Condition, Demand, DimExpr, DimId, Dispatch, Exchange, KernelInfo, Manifest,
+    Place, Plan, Rows, Slab, Step,
 };
 
 impl Display for Place {
@@ -126,13 +126,7 @@ impl Printer<'_> {
                 let variables = list(pairs, |(variable, _)| format!("v{}", variable.0));
                 writeln!(f, "{variables} = {}", list(pairs, |&(_, dim)| self.dim(dim)))
             }
-            Step::Require(requirement) => {
-                let message = requirement.message.iter().map(|fragment| match fragment {
-                    Fragment::Text(text) => text.clone(),
-                    Fragment::Value(dim) => format!("{{{}}}", self.dim(*dim)),
-                });
-                writeln!(f, "require {} else {:?}", self.condition(&requirement.condition), message.collect::<String>())
-            }
+            Step::Require(requirement) => writeln!(f, "require {}", requirement.map(&mut |&dim| self.dim(dim))),
             Step::Branch { condition, then, otherwise } => {
                 writeln!(f, "if {}", self.condition(condition))?;
                 self.steps(f, then, indent + 2)?;
@@ -220,13 +214,8 @@ impl Printer<'_> {
         })
     }
 
-    fn condition(&self, condition: &Condition<DimId>) -> String {
-        match condition {
-            Condition::Equal(a, b) => format!("{} == {}", self.dim(*a), self.dim(*b)),
-            Condition::AtMost(a, b) => format!("{} <= {}", self.dim(*a), self.dim(*b)),
-            Condition::Any(parts) => format!("any({})", list(parts, |part| self.condition(part))),
-            Condition::All(parts) => format!("all({})", list(parts, |part| self.condition(part))),
-        }
+    fn condition(&self, condition: &Condition<DimId>) -> Condition<String> {
+        condition.map(&mut |&dim| self.dim(dim))
     }
 }
 

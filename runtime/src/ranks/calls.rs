@@ -68,6 +68,12 @@ impl Link {
             let advice = "compile it once, and give every rank a copy of that file";
             return Err(Error::Unsupported(format!("ranks 0 and {odd} have loaded different artifacts; {advice}")));
         }
+        // Ranks may run the code of different targets, but GPUs exchange their data by another way than CPUs.
+        let kinds = self.all_gather(self.world(), &[u8::from(model.artifact().part().is_cuda())])?;
+        if let Some(odd) = kinds.iter().position(|kind| *kind != kinds[0]) {
+            let problem = format!("only one of ranks 0 and {odd} runs on a GPU; choose for all with --device");
+            return Err(Error::Unsupported(problem));
+        }
         self.open_groups(model.artifact().manifest())?;
         let inputs = model.inputs().len();
         let mut wanted = vec![0; ENTRIES.len() * inputs];

@@ -1,8 +1,10 @@
-//! One artifact for several processors.
+//! One artifact for several processors, and for several versions of the runtime.
 
 use std::process::Command;
 
+use onrush::runtime::{LoadOptions, Model};
 use serde_json::Value;
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::Folder;
 
@@ -66,11 +68,57 @@ fn each_kind_of_processor_takes_its_own_budget_and_the_cpu_stands_in_for_a_missi
     assert_eq!(outputs("mixed.rush"), outputs("digits.rush"));
 
     let _machine = crate::gpu::machine(&"cuda:sm_80".parse().unwrap());
-    let mut options = onrush::runtime::LoadOptions::default();
-    let target = |options: &_| {
-        onrush::runtime::Model::load_with(folder.path("mixed.rush"), options).unwrap().target().to_owned()
-    };
+    let mut options = LoadOptions::default();
+    let target = |options: &_| Model::load_with(folder.path("mixed.rush"), options).unwrap().target().to_owned();
     assert_eq!(target(&options), "cuda:sm_80");
     options.memory_budget = Some(64 << 20);
     assert_eq!(target(&options), onrush::Target::host().name());
+}
+
+/// Lets `edit` change the table entry and the contents of one section, and mends the checksums.
+fn with_section_edited(mut file: Vec<u8>, number: usize, edit: impl FnOnce(&mut u8, &mut [u8])) -> Vec<u8> {
+    let word = |file: &[u8], at: usize| u64::from_le_bytes(*file[at..].first_chunk().unwrap()) as usize;
+    let (row, table_end) = (32 + 32 * number, 32 + 32 * (word(&file, 8) >> 32));
+    let (start, size, mut kind) = (word(&file, row + 8), word(&file, row + 16), file[row]);
+    edit(&mut kind, &mut file[start..][..size]);
+    file[row] = kind;
+    let checksum = xxh3_64(&file[start..][..size]);
+    file[row + 24..row + 32].copy_from_slice(&checksum.to_le_bytes());
+    let checksum = xxh3_64(&[&file[..24], &file[32..table_end]].concat());
+    file[24..32].copy_from_slice(&checksum.to_le_bytes());
+    file
+}
+
+fn replace(bytes: &mut [u8], old: &[u8], new: &[u8]) {
+    let start = bytes.windows(old.len()).position(|window| window == old).unwrap();
+    bytes[start..][..old.len()].copy_from_slice(new);
+}
+
+#[test]
+#[cfg(target_arch = "x86_64")]
+fn a_part_of_a_later_version_gives_way_to_another() {
+    let folder = Folder::without_artifact();
+    folder.succeed("compile digits.onnx --target host --target x86-64-v2");
+    // The index comes first, then the two manifests, then their code.
+    let file = folder.read("digits.rush");
+    let new_step = with_section_edited(file.clone(), 1, |_, manifest| replace(manifest, b"Allocate", b"Teleport"));
+    let new_kind = with_section_edited(file.clone(), 3, |kind, _| *kind = 99);
+    for later in [new_step, new_kind] {
+        assert_eq!(Model::from_bytes(&later).unwrap().target(), "x86-64-v2");
+        folder.write("later.rush", &later);
+        assert_eq!(folder.json("inspect later.rush")["parts"].as_array().unwrap().len(), 1);
+    }
+    let new_field = with_section_edited(file, 1, |_, manifest| replace(manifest, b"sparsity", b"whatever"));
+    assert_eq!(Model::from_bytes(&new_field).unwrap().target(), onrush::Target::host().name());
+}
+
+#[test]
+fn an_artifact_still_runs_if_the_runtime_reckons_more_than_its_budget() {
+    let folder = Folder::new();
+    folder.succeed("compile digits.onnx -o tight.rush --dim batch=1..4 --memory-budget 32MiB");
+    let [old, new] = [32_u32 << 20, 1 << 20].map(|bytes| [&b"bytes\xce"[..], &bytes.to_be_bytes()].concat());
+    let tight = with_section_edited(folder.read("tight.rush"), 1, |_, manifest| replace(manifest, &old, &new));
+    folder.write("tight.rush", &tight);
+    let outputs = |name: &str| folder.json(&format!("run {name} --input image=seven.npy"))["outputs"].clone();
+    assert_eq!(outputs("tight.rush"), outputs("digits.rush"));
 }

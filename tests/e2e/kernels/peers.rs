@@ -48,3 +48,22 @@ fn sparse_lists() {
     let y = case.graph.contract(x, w);
     check_shared(case, "sparse", &[y], [37, 1, 1]);
 }
+
+#[test]
+fn the_targets_of_a_rank_share_its_weights() {
+    let mut case = Case::new(4);
+    let x = case.input(DType::F32, &[sizes()[0].clone(), 64.into()]);
+    let [up, down] = [[64, 512], [512, 64]].map(|shape| case.weight(DType::F32, &shape));
+    let hidden = case.graph.contract(x, up);
+    let hidden = case.graph.unary(onrush_ir::Unary::Tanh, hidden);
+    let y = case.graph.contract(hidden, down);
+    (case.options.target, case.options.other_targets) = ("aarch64".parse().unwrap(), vec![Target::host()]);
+    case.options.shard = Some("tensor=2".parse().unwrap());
+
+    let path = tempfile::NamedTempFile::new().unwrap().into_temp_path();
+    let (model, feed) = (case.model(&[y]), case.feed([5, 1, 1]));
+    let report = pipeline::compile(model.clone(), &path, &case.options).unwrap();
+    assert!(report.parts.iter().all(|part| 2 * part.weight_bytes == report.weight_bytes), "{report:?}");
+    let expected = interpret::run(&model, &feed.iter().cloned().map(Some).collect::<Vec<_>>()).unwrap();
+    assert_close(&crate::ranks::Job::start(&path, 2).run(&feed).unwrap()[0], &expected[0], 1e-5, "tensor=2");
+}

@@ -3,15 +3,13 @@
 use serde::Serialize;
 
 use super::{Bounds, Budget, Memory};
+use crate::format::{HUGE_PAGE, PAGE};
 use crate::{
     DEVICE_ALIGNMENT, Entry, GENERATE_ENTRY, MAIN_ENTRY, Manifest, Place, Plan, Port, Step, WEIGHT_SLACK, WeightId,
 };
 
 /// A read that bypasses the file cache covers whole blocks of this size, in the file and in memory.
 pub const READ_ALIGNMENT: u64 = 4096;
-
-const PAGE: u64 = 4096;
-const HUGE_PAGE: u64 = 2 << 20;
 
 /// How often an input may be in memory while it is read: as a file, as decoded, and as a tensor.
 const COPIES_OF_AN_INPUT: u64 = 3;

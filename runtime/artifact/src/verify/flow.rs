@@ -261,10 +261,7 @@ impl Flow<'_> {
     }
 
     fn condition(&mut self, condition: &Condition<DimId>) -> Result {
-        match condition {
-            Condition::Equal(a, b) | Condition::AtMost(a, b) => self.evaluate(*a).and(self.evaluate(*b)),
-            Condition::Any(parts) | Condition::All(parts) => parts.iter().try_for_each(|part| self.condition(part)),
-        }
+        condition.try_for_each(&mut |&dim| self.evaluate(dim))
     }
 
     fn evaluate(&mut self, dim: DimId) -> Result {
