@@ -36,10 +36,7 @@ impl Runner {
             for (number, (feed, expected)) in feeds.iter().zip(expected).enumerate() {
                 let context = format!("{target}, sizes {:?}\n{model}", feed[0].shape());
                 match (self.run(cpu, folder.path(), feed, 1 + number % 3), expected) {
-                    (Ok(found), Ok(expected)) => {
-                        assert_eq!(found.len(), expected.len(), "{context}");
-                        found.iter().zip(expected).for_each(|(a, b)| assert_close(a, b, case.tolerance, &context));
-                    }
+                    (Ok(found), Ok(expected)) => assert_all_close(&found, expected, case.tolerance, &context),
                     (Err(found), Err(interpret::Error::Refused(expected))) if found.contains(expected) => {}
                     (found, expected) => {
                         panic!("{:?} instead of {:?}, {context}", found.err(), expected.as_ref().err())

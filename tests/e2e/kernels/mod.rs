@@ -161,11 +161,17 @@ impl Case {
         let mut runs = vec![[0, 3, 2], [2, 0, 3], [3, 2, 0], [1, 1, 1], [1, 2, 5], largest];
         runs.extend((0..4).map(|_| largest.map(|most| 1 + (self.awkward() - 1) % most)).collect::<Vec<_>>());
 
+        // Each emulated run starts a process, so it has one of each kind of size.
+        let runner = emulated::Runner::from_environment();
+        if runner.is_some() {
+            runs = [0, 4, 5, 6].map(|kind| runs[kind]).to_vec();
+        }
+
         let (model, reference) = (self.model(outputs), self.reference(outputs));
         let feeds: Vec<Vec<Tensor>> = runs.iter().map(|&sizes| self.feed(sizes)).collect();
         let expected: Vec<_> = feeds.iter().map(|feed| interpreted(&reference, feed)).collect();
 
-        if let Some(runner) = emulated::Runner::from_environment() {
+        if let Some(runner) = runner {
             return runner.check(self, &model, &feeds, &expected);
         }
         for target in &self.targets {

@@ -64,6 +64,6 @@ fn the_targets_of_a_rank_share_its_weights() {
     let (model, feed) = (case.model(&[y]), case.feed([5, 1, 1]));
     let report = pipeline::compile(model.clone(), &path, &case.options).unwrap();
     assert!(report.parts.iter().all(|part| 2 * part.weight_bytes == report.weight_bytes), "{report:?}");
-    let expected = interpret::run(&model, &feed.iter().cloned().map(Some).collect::<Vec<_>>()).unwrap();
+    let expected = interpreted(&model, &feed).unwrap();
     assert_close(&crate::ranks::Job::start(&path, 2).run(&feed).unwrap()[0], &expected[0], 1e-5, "tensor=2");
 }
