@@ -39,7 +39,9 @@ def encoder():
     """Three layers of five heads, each with its queries, keys and values packed as another family of models has them."""
     heads, width = 5, 5 * DEPTH
     apart = "\n".join(f"{it}0r = Reshape({it}0s, by_head)   {it}0 = {SWAP}({it}0r)" for it in "qkv")
-    picked = "\n".join(f"{it}1 = Gather(stack1, {index})" for it, index in zip("qkv", ["zero", "one", "two"], strict=True))
+    picked = "\n".join(
+        f"{it}1 = Gather(stack1, {index})" for it, index in zip("qkv", ["zero", "one", "two"], strict=True)
+    )
     text = f"""
         encoder (int64[batch, length] ids, bool[batch, length] mask)
             => (float[batch, length, 301] logits, float[batch, {width}] pooled)
