@@ -55,16 +55,20 @@ pub(super) fn propagate(
     earlier: &[Rules],
 ) -> Rules {
     let mut users = vec![0; graph.len()];
-    let mut last_routed = HashMap::new();
-    for (value, _) in graph.nodes().filter(|(value, _)| live[value.index()]) {
+    let (mut families, mut mixtures) = (Families::default(), HashMap::new());
+    for (value, node) in graph.nodes().filter(|(value, _)| live[value.index()]) {
         operands(graph, value).into_iter().unique().for_each(|x| users[x.index()] += 1);
-        last_routed.extend(routing_list(graph, value).map(|list| (list, value)));
+        if let Some(list) = routing_list(graph, value).filter(|_| kind == Kind::Expert) {
+            let count = Dim::new((node.operands.len() - Op::FIRST_MATRIX) as i64);
+            let first = || Mixture { experts: families.add_fixed(count), last: value };
+            mixtures.entry(list).or_insert_with(first).last = value;
+        }
     }
     graph.outputs.iter().for_each(|output| users[output.index()] += 1);
 
-    let rules = Rules { kind, nodes: vec![], families: Families::default() };
+    let rules = Rules { kind, nodes: vec![], families };
     let sources = Sources::new(graph, kind);
-    let mut walk = Walk { graph, ranks, goal, earlier, sources, users, last_routed, rules, offers: vec![] };
+    let mut walk = Walk { graph, ranks, goal, earlier, sources, users, mixtures, rules, offers: vec![] };
     let batch =
         goal.batch.as_ref().filter(|_| kind == Kind::Data).map(|size| (size, walk.rules.families.add(size.clone())));
     for (value, node) in graph.nodes() {
@@ -92,6 +96,12 @@ pub(super) fn propagate(
     rules
 }
 
+/// The grouped products that share a routing list.
+struct Mixture {
+    experts: Family,
+    last: Value,
+}
+
 struct Walk<'a> {
     graph: &'a Graph,
     ranks: usize,
@@ -100,8 +110,8 @@ struct Walk<'a> {
     sources: Sources<'a>,
     /// How many nodes and outputs use each value.
     users: Vec<usize>,
-    /// The last grouped product of each routing list.
-    last_routed: HashMap<Value, Value>,
+    /// By routing list.
+    mixtures: HashMap<Value, Mixture>,
     rules: Rules,
     /// How users can have each value without communication.
     offers: Vec<Sharding>,
@@ -212,15 +222,13 @@ impl Walk<'_> {
     }
 
     /// Keeps each row on the rank of its expert, from a grouped product on through the ops that treat rows apart.
-    fn route(&mut self, value: Value, operands: &[Value]) -> Option<Rule> {
+    fn route(&self, value: Value, operands: &[Value]) -> Option<Rule> {
         let (graph, offer) = (self.graph, |x: &Value| &self.offers[x.index()]);
         let mut rule = Rule::replicated(operands.len());
         if let Some(list) = routing_list(graph, value) {
-            let experts = Dim::new(operands.len() as i64 - 2);
-            rule.result = match offer(&operands[0]) {
-                same @ Routed { list: other, .. } if *other == list => same.clone(),
-                _ => Routed { list, experts: self.rules.families.add(experts) },
-            };
+            let experts = self.mixtures[&list].experts;
+            (*self.rules.families.units(experts) == operands.len() as i64 - 2).then_some(())?;
+            rule.result = Routed { list, experts };
             rule.operands[0] = rule.result.clone();
             return Some(rule);
         }
@@ -230,7 +238,7 @@ impl Walk<'_> {
         let is_shared = operands.iter().any(|x| offer(x) == routed && self.users[x.index()] > 1);
         if is_product(&graph[value].op)
             || graph[value].ty.dtype.is_storage_only()
-            || (is_shared && self.last_routed[list] < value)
+            || (is_shared && self.mixtures[list].last < value)
         {
             return None;
         }
