@@ -21,7 +21,7 @@ pub(crate) struct Epilogue {
     pub members: Vec<Value>,
 }
 
-pub(crate) fn is_anchor(graph: &Graph, value: Value) -> bool {
+fn is_anchor(graph: &Graph, value: Value) -> bool {
     matches!(graph[value].op, Op::Contract | Op::Grouped | Op::Conv { .. } | Op::Attention(_))
         && !is_expression(graph, value)
 }

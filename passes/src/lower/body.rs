@@ -8,7 +8,8 @@ use onrush_ir::artifact::{BufferId, Dispatch, KernelId, Step};
 use onrush_ir::kernel::{Expr, ExprId, Exprs, Family, Kernel, Load, Source, Store};
 use onrush_ir::{Binary, DType, Dim, Op, Reducer, Scalar, ScalarOp, Symbol, SymbolKind, Value, Weight};
 
-use super::region::{Region, Storage};
+use super::region::Region;
+use super::storage::Storage;
 use crate::fusion::{Position, Read, data_index, reads, reshape_position};
 
 pub(super) struct Body<'k, 'r, 'a, 'b> {

@@ -4,7 +4,8 @@ use onrush_ir::artifact::{BufferId, Step};
 use onrush_ir::graph::{If, Loop, Merged};
 use onrush_ir::{Dim, Graph, Op, Symbol, Value};
 
-use super::region::{Region, Storage};
+use super::region::Region;
+use super::storage::Storage;
 use crate::fusion;
 
 impl Region<'_, '_, '_> {

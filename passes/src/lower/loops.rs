@@ -6,7 +6,8 @@ use onrush_ir::kernel::{Expr, Family, Load, Loops, Sort, Source};
 use onrush_ir::{Binary, DType, Dim, Op, Reducer, ScalarOp, Symbol, Value};
 
 use super::body::Body;
-use super::region::{Region, Storage};
+use super::region::Region;
+use super::storage::Storage;
 use crate::fusion::{Position, data_index};
 
 fn in_order(indices: &[Symbol], order: &[usize]) -> Vec<Symbol> {

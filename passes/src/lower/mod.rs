@@ -2,7 +2,7 @@
 //!
 //! | file | job |
 //! |---|---|
-//! | `region` | walks one graph, and gives each stored value a place |
+//! | `region`, `storage` | walk one graph, and give each stored value a place |
 //! | `control` | branches and loops |
 //! | `collective`, `overlap` | what ranks exchange, and the work that is done meanwhile |
 //! | `body` | builds one kernel's expressions, with all that is fused into it |
@@ -10,7 +10,7 @@
 //! | `on_demand` | reads tables by row and experts by expert, when weights are streamed |
 //! | `pieces` | cuts weights that are too large to stream |
 //! | `spill` | writes and reads states that lie in a file |
-//! | `compress`, `lists` | sparse weights, and their form for a processor |
+//! | `compress` | packs sparse weights |
 //! | `plan` | the tables of the plan |
 
 mod attention;
@@ -19,7 +19,6 @@ mod collective;
 mod compress;
 mod control;
 mod grouped;
-mod lists;
 mod loops;
 mod on_demand;
 mod overlap;
@@ -28,6 +27,7 @@ mod plan;
 mod product;
 mod region;
 mod spill;
+mod storage;
 mod winograd;
 
 use std::collections::HashMap;
@@ -37,7 +37,8 @@ use onrush_ir::artifact::{DefaultValue, Entry, MAIN_ENTRY, Place, Plan, Port, St
 use onrush_ir::kernel::{Kernel, Launch};
 use onrush_ir::{Dim, Extent, MAX_ELEMENTS, Model, Op, SymbolKind, Variant, Weight};
 use plan::{PlanBuilder, Shared};
-use region::{Region, Storage};
+use region::Region;
+use storage::Storage;
 
 use crate::tile::cut_constants;
 use crate::{Program, Settings};

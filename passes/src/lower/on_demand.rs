@@ -5,7 +5,8 @@ use onrush_ir::kernel::{Family, Loops, Tile};
 use onrush_ir::{DType, Dim, Op, Value};
 
 use super::body::Body;
-use super::region::{Region, Storage};
+use super::region::Region;
+use super::storage::Storage;
 use crate::fusion::Position;
 
 impl Region<'_, '_, '_> {

@@ -4,7 +4,8 @@ use onrush_ir::artifact::{BufferId, Slab, Step};
 use onrush_ir::dim::linearize;
 use onrush_ir::{Dim, Op, Value};
 
-use super::region::{Region, Storage};
+use super::region::Region;
+use super::storage::Storage;
 
 impl Region<'_, '_, '_> {
     /// If a value is a spilled state or a slice of one: that state, and the index in it at which the value starts.
