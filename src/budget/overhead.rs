@@ -12,7 +12,7 @@ const PROGRAM: u64 = if cfg!(debug_assertions) { 7 << 20 } else { 5 << 20 };
 /// The further code of `onrush-generate`, and its compiled patterns and templates.
 const GENERATOR: u64 = if cfg!(debug_assertions) { 12 << 20 } else { 7 << 20 };
 /// Open MPI's libraries and tables, and the scratch of an all-reduce; then the queues that it keeps for each peer.
-const MPI: u64 = 16 << 20;
+const MPI: u64 = 18 << 20;
 const MPI_PEER: u64 = 512 << 10;
 /// Kernels keep their arrays in scratch, so they touch little of a stack.
 const STACK: u64 = 96 << 10;

@@ -17,11 +17,11 @@ TEXT = f"""g (int64[batch, length] ids) => (float[batch, length, {WIDTH}] y) {{
 IDS = np.arange(12).reshape(4, 3)
 
 
-def saved(folder, seed):
+def saved(folder, seed, text=TEXT, **more):
     rng = np.random.default_rng(seed)
     shapes = {"words": (WORDS, WIDTH), "up": (WIDTH, 4 * WIDTH), "down": (4 * WIDTH, WIDTH)}
     weights = {name: rng.normal(size=shape).astype("f") for name, shape in shapes.items()}
-    onnx.save(parse(TEXT, **weights), folder / "model.onnx")
+    onnx.save(parse(text, **weights, **more), folder / "model.onnx")
     return folder / "model.onnx"
 
 
@@ -39,12 +39,13 @@ def pair(model):
 def fails(tmp_path):
     """Runs a rank on each artifact, which must fail. Gives the one error that is printed."""
 
-    def run(artifacts, *flags, ids=IDS, output="out/y.npz"):
-        np.save(tmp_path / "ids.npy", ids)
+    def run(artifacts, *flags, feed=None, output="out/y.npz", before=()):
+        np.savez(tmp_path / "x.npz", **(feed or {"ids": IDS}))
         (tmp_path / "out").mkdir()
-        job = start(artifacts, "--input", f"ids={tmp_path / 'ids.npy'}", "-o", tmp_path / output, *flags)
+        job = start(artifacts, "--inputs", tmp_path / "x.npz", "-o", tmp_path / output, *flags, before=before)
         result = finish(job)
         assert (result.returncode, result.stdout, os.listdir(tmp_path / "out")) == (1, "", []), result.stderr
+        assert "ORTE_ERROR" not in result.stderr
         [error] = [line for line in result.stderr.splitlines() if line.startswith("error: ")]
         return error
 
@@ -93,19 +94,32 @@ def test_a_file_that_is_damaged_on_one_rank(fails, pair, tmp_path, damage):
 
 
 def test_an_input_of_the_wrong_type(fails, pair):
-    assert fails([pair] * 2, ids=IDS.astype("f")) == "error: input 'ids' has dtype float32, but the model expects int64"
+    error = fails([pair] * 2, feed={"ids": IDS.astype("f")})
+    assert error == "error: input 'ids' has dtype float32, but the model expects int64"
 
 
 def test_an_index_that_every_rank_refuses(fails, model):
-    assert "out of range" in fails([sharded(model, "tensor=4")] * 4, ids=IDS + WORDS)
+    assert "out of range" in fails([sharded(model, "tensor=4")] * 4, feed={"ids": IDS + WORDS})
 
 
-def test_an_index_that_only_the_last_rank_sees(fails, model):
-    ids = IDS.copy()
-    ids[-1, -1] = WORDS
-    error = fails([sharded(model, "data=3")] * 3, ids=ids)
-    assert error.startswith("error: rank 2 on ")
-    assert "out of range" in error
+LATE = f"""g (float[rows, {WIDTH}] x) => (float[rows, {WIDTH}] y) {{
+    scores = MatMul(x, scale)   ids = ArgMax<axis = 1, keepdims = 0>(scores)
+    picked = Gather(words, ids)   a = MatMul(picked, up)   b = Relu(a)   y = MatMul(b, down) }}"""
+
+
+@pytest.mark.parametrize("shard", ["data=2", "pipeline=2"])
+def test_an_index_that_another_rank_computes_in_the_middle_of_a_run(fails, tmp_path, shard):
+    x = np.eye(4, WIDTH, dtype="f")
+    x[-1, WORDS] = 2
+    artifact = sharded(saved(tmp_path, 0, LATE, scale=np.eye(WIDTH, dtype="f") + 0.01), shard)
+    assert f"index {WORDS} is out of range" in fails([artifact] * 2, feed={"x": x})
+
+
+def test_an_input_that_is_too_large_for_one_rank_alone(fails, pair):
+    limit = ["sh", "-c", 'if [ "$PMIX_RANK" = 1 ]; then ulimit -d 120000; fi; exec "$@"', "sh"]
+    error = fails([pair] * 2, "--threads", 1, feed={"ids": np.zeros((1, 260_000), np.int64)}, before=limit)
+    assert error.startswith("error: rank 1 on ")
+    assert "out of memory" in error
 
 
 def test_an_output_that_cannot_be_written(fails, pair):

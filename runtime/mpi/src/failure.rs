@@ -1,6 +1,6 @@
 //! Ends the job when one rank fails.
 //!
-//! Rank 0 prints the cause, so that it stands once however many ranks meet it, and aborts. Another rank sends it the
+//! Rank 0 prints the cause, so that it stands once however many ranks meet it, and quits. Another rank sends it the
 //! message, and speaks for itself only if the job is still there after a while.
 
 use std::thread::sleep;
@@ -38,6 +38,10 @@ pub fn end_job(failure: Failure) -> ! {
     exit_status(Err(Failure::Refused(message)));
     // Nothing is dropped from here on.
     Litter::sweep();
+    // Open MPI's launcher ends a job when a rank exits. Its notice of an abort often arrives garbled, as another error.
+    if mpi::environment::library_version().is_ok_and(|version| version.starts_with("Open MPI")) {
+        std::process::exit(status.into());
+    }
     world.abort(status.into())
 }
 

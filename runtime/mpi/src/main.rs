@@ -32,8 +32,7 @@ use task::Task;
 use transport::Mpi;
 
 /// Runs a model that `onrush compile --shard` has split, or with --prompt generates text. Start it with mpirun.
-///
-/// Every rank reads its share of the artifact. Rank 0 reads and writes all other files, and prints.
+/// Every rank reads its share of the artifact; rank 0 reads and writes all other files.
 #[derive(Parser)]
 #[command(name = "onrush-mpi", version, after_help = EXAMPLES)]
 struct Cli {

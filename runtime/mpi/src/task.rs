@@ -58,7 +58,9 @@ impl Args for Task {
             if flag.get_id() == PROMPT { flag.required(false) } else { flag.requires(PROMPT) }
                 .help_heading("Generating")
         });
-        command.args(to_run.chain(to_generate).map(|flag| flag.display_order(None)))
+        let threads = "How many threads each rank uses [default: its share of the cores that it is bound to]";
+        let command = command.args(to_run.chain(to_generate).map(|flag| flag.display_order(None)));
+        command.mut_args(|flag| if flag.get_id() == "threads" { flag.help(threads) } else { flag })
     }
 
     fn augment_args_for_update(command: Command) -> Command {

@@ -192,7 +192,7 @@ fn collectives_go_with_streamed_weights_and_tiled_activations() {
         vec![x, double(&mut case.graph, bias)]
     };
     let mut options = Options::default();
-    options.memory_budget = Some(29 << 20);
+    options.memory_budget = Some(31 << 20);
     let path = sharded(2, &options, |case, _| block(case, &|graph, x| graph.all_reduce(x, PAIR)));
     let mut job = Job::start(&path, 2);
     let steps = &job.model.artifact().manifest().entries[0].plans[0].steps;
