@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from onrush import _native
-from onrush._errors import InvalidArgument
+from onrush._errors import InvalidArgument, natural
 
 StrPath: TypeAlias = str | PathLike[str]
 Dims: TypeAlias = Mapping[str, int | tuple[int, int] | str]
@@ -30,6 +30,8 @@ def compile(
     memory_budget: int | str | None = None,
     device_memory_budget: int | str | None = None,
     shard: str | Mapping[str, int] | None = None,
+    cluster: StrPath | None = None,
+    typical: Mapping[str, int] | None = None,
     emit: str | None = None,
 ) -> Path:
     """Compile an ONNX model to an artifact, and return the artifact's path.
@@ -47,7 +49,8 @@ def compile(
     keywords = common_keywords(dim, weights, prune, state, disable, strict, tf32, memory_budget, device_memory_budget)
     if isinstance(shard, Mapping):
         shard = ",".join(f"{kind}={count}" for kind, count in shard.items())
-    keywords |= {"targets": _listed(target), "shard": _text(shard)}
+    keywords |= {"targets": _listed(target), "shard": _text(shard), "cluster": cluster}
+    keywords["typical"] = [(name, natural(f"typical {name!r}", size, 40)) for name, size in (typical or {}).items()]
     for loss in _native.compile(Path(model), path, emit, keywords):
         logging.getLogger("onrush").warning("%s", loss)
     return path
@@ -77,6 +80,8 @@ def common_keywords(
         "memory_budget": _text(memory_budget),
         "device_memory_budget": _text(device_memory_budget),
         "shard": None,
+        "cluster": None,
+        "typical": [],
     }
 
 

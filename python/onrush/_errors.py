@@ -1,6 +1,8 @@
 """The exceptions. A file that cannot be read or written raises `OSError`, and a run too large `MemoryError`."""
 
+import operator
 from collections.abc import Sequence
+from typing import Any
 
 
 class Error(RuntimeError):
@@ -25,3 +27,13 @@ class NeedsConstants(UnsupportedModel):
 
 class InvalidArgument(Error, ValueError):
     """An input or an option does not fit the model."""
+
+
+def natural(name: str, value: Any, bits: int = 64) -> int:
+    """An argument that the native module takes as an unsigned integer."""
+    try:
+        if 0 <= (number := operator.index(value)) < 2**bits:
+            return number
+    except TypeError:
+        pass
+    raise InvalidArgument(f"{name} must be an integer from 0 to 2**{bits} - 1, and is {value!r}")

@@ -1,12 +1,11 @@
 """Generating text, a token at a time."""
 
-import operator
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Self, TypeAlias
 
 from onrush import _native
-from onrush._errors import InvalidArgument
+from onrush._errors import InvalidArgument, natural
 
 #: Text, the messages of a conversation, or token ids.
 Prompt: TypeAlias = str | Iterable[Mapping[str, str]] | Iterable[int]
@@ -54,12 +53,3 @@ def encode(generator: _native.Generator, prompt: Prompt, chat: bool) -> list[int
     if not all(isinstance(item, Mapping) and all(isinstance(item.get(key), str) for key in fields) for item in items):
         raise InvalidArgument("each message must have the strings 'role' and 'content'")
     return generator.encode_chat([(item["role"], item["content"]) for item in items])
-
-
-def natural(name: str, value: Any, bits: int = 64) -> int:
-    try:
-        if 0 <= (number := operator.index(value)) < 2**bits:
-            return number
-    except TypeError:
-        pass
-    raise InvalidArgument(f"{name} must be an integer from 0 to 2**{bits} - 1, and is {value!r}")

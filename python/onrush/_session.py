@@ -8,8 +8,8 @@ from typing import Any
 
 from onrush import _native, _providers
 from onrush._compile import Dims, States, StrPath, common_keywords
-from onrush._errors import Error, InvalidArgument
-from onrush._generation import Generation, Prompt, encode, natural
+from onrush._errors import Error, InvalidArgument, natural
+from onrush._generation import Generation, Prompt, encode
 from onrush._options import RunOptions, SessionOptions
 from onrush._stream import Stream
 

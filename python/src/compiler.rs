@@ -26,6 +26,8 @@ struct Keywords {
     memory_budget: Option<String>,
     device_memory_budget: Option<String>,
     shard: Option<String>,
+    cluster: Option<PathBuf>,
+    typical: Vec<(String, i64)>,
 }
 
 fn options(keywords: &Bound<'_, PyAny>) -> PyResult<onrush::Options> {
@@ -39,6 +41,8 @@ fn options(keywords: &Bound<'_, PyAny>) -> PyResult<onrush::Options> {
     options.weights = given.weights.parse().map_err(exception)?;
     options.prune = given.prune.as_deref().map(str::parse).transpose().map_err(exception)?;
     options.shard = given.shard.as_deref().map(str::parse).transpose().map_err(exception)?;
+    options.cluster = given.cluster.as_deref().map(onrush::Cluster::read).transpose().map_err(exception)?;
+    options.typical = given.typical;
     (options.states, options.strict, options.tf32) = (given.states, given.strict, given.tf32);
     options.memory_budget = size("memory_budget", given.memory_budget)?;
     options.device_memory_budget = size("device_memory_budget", given.device_memory_budget)?;

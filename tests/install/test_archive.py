@@ -58,4 +58,4 @@ def test_it_has_its_checksum_its_notices_and_a_c_library_that_pkg_config_finds(u
     assert "compile" in user.shell(". share/bash-completion/completions/onrush; declare -f _onrush")
     flags = user.shell("PKG_CONFIG_PATH=$PWD/lib/pkgconfig pkg-config --cflags --libs onrush")
     assert str(unpacked) in flags
-    user.shell(f"cc examples/c/*.c {flags.strip()} -o example")
+    user.shell(f"cc examples/c/digits.c {flags.strip()} -o example")
