@@ -28,7 +28,7 @@ def test_every_command_of_the_readme_works(user, unpacked):
     for example in pages.examples(unpacked / "README.md"):
         if example.language == "sh" and example.code not in installs:
             output = user.shell(example.code)
-            assert "seven.npy" not in example.code or "at 7" in output
+            assert output.count(" at 7\n") == example.code.count("seven.npy")
 
 
 def test_the_programs_need_nothing_of_llvm(user, unpacked):

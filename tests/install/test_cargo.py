@@ -27,7 +27,7 @@ def test_the_programs_install_and_run_the_readme(user):
     user.env["PATH"] = f"{user.folder}/bin:{user.env['PATH']}"
     assert "median" in user.shell(user.example("curl"))
     user.copy_digits()
-    assert "at 7" in user.shell(user.example("onrush-run digits.rush"))
+    assert "at 7" in user.shell(user.example("onrush-run digits.rush").partition("\n\n")[0])
 
 
 def test_the_readme_names_the_packages_that_a_build_needs():
