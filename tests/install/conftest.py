@@ -29,7 +29,7 @@ class User:
 
     def make_venv(self):
         self.shell("python3 -m venv venv")
-        self.env["PATH"] = f"{self.folder}/venv/bin:{self.env['PATH']}"
+        self.env |= {"PATH": f"{self.folder}/venv/bin:{self.env['PATH']}", "PIP_COMPILE": "false"}
 
     def copy_digits(self):
         shutil.copytree(ROOT / "examples/digits", self.folder / "examples/digits")

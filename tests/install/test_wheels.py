@@ -58,9 +58,9 @@ def test_a_wheel_needs_no_more_than_its_tag_and_the_readme_say(name, user):
     binaries = list(user.folder.glob(f"{name}/**/*.so*"))
     needed = {library for binary in binaries for library in needed_libraries(binary)}
     assert needed - {binary.name for binary in binaries} <= MANYLINUX
-    promised = promised_glibc(has_compiler=name == "onrush")
-    assert max(map(needed_glibc, binaries)) <= promised
-    assert wheel.name.endswith(f"-cp311-abi3-manylinux_2_{promised}_x86_64.whl")
+    glibc = max(map(needed_glibc, binaries))
+    assert glibc <= promised_glibc(has_compiler=name == "onrush")
+    assert wheel.name.endswith(f"-cp311-abi3-manylinux_2_{glibc}_x86_64.whl")
     (notices,) = user.folder.glob(f"{name}/*.dist-info/licenses/LICENSE-THIRD-PARTY")
     assert ("LLVM and MLIR" in notices.read_text()) == (name == "onrush")
 
