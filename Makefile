@@ -4,8 +4,8 @@ BIN := $(or $(CARGO_TARGET_DIR),target)/$(PROFILE:dev=debug)
 VENV := .venv
 export PATH := $(PATH):$(HOME)/.cargo/bin
 
-.PHONY: bench build check-install demo dist gpu-bundle test lint wheel module setup setup-python clean
-.PHONY: runner-aarch64 test-aarch64
+.PHONY: bench build check-install demo dist gpu-bundle lint module runner-aarch64 test test-aarch64 wheel
+.PHONY: clean setup setup-python
 
 # The programs, and beside them the C API's include/ and lib/. With --workspace, all targets agree on features and so
 # share their dependencies.

@@ -1,6 +1,7 @@
 """The manual's examples run as they stand, in their order, on small models that have the names they use."""
 
 import os
+import re
 import sys
 
 import numpy as np
@@ -42,3 +43,15 @@ def test_the_examples_run(page, folder):
         if example.language == "sh":
             pages.shell(example.code, folder, env)
     pages.python(sys.executable, PRELUDE + "".join(it.code for it in examples if it.language == "python"), folder, env)
+
+
+def test_the_manual_has_every_flag_and_no_other():
+    def flags(text):
+        return set(re.findall(r"(?<![\w-])--[a-z][a-z0-9-]*", text))
+
+    commands = re.findall(r"(?m)^  ([a-z]+)  ", tiny_models.program("onrush", "--help").stdout)
+    calls = [("onrush", "help", name) for name in commands if name != "help"]
+    calls += [(f"onrush-{name}", "--help") for name in ("run", "generate", "mpi")]
+    real = flags("".join(tiny_models.program(*call).stdout for call in calls))
+    assert real - flags("".join(page.read_text() for page in ROOT.glob("docs/*.md"))) <= {"--version"}
+    assert flags((ROOT / "docs/cli.md").read_text()) <= real
