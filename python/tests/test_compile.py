@@ -37,7 +37,7 @@ def test_options_reach_the_compiler(path, tmp_path):
 
 
 def test_a_sharded_artifact_is_for_mpirun(path):
-    with pytest.raises(onrush.UnsupportedModel, match="mpirun -np 2"):
+    with pytest.raises(onrush.UnsupportedModel, match="mpirun -n 2"):
         result(onrush.compile(path, shard={"data": 2}))
 
 
