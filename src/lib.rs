@@ -27,6 +27,8 @@ pub mod verify;
 
 use std::path::Path;
 
+#[doc(hidden)]
+pub use cache::compile_temporary;
 pub use cache::{is_artifact, load, load_bytes};
 pub use cluster::{Candidate, Choice, Cluster};
 pub use error::Error;

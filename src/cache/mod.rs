@@ -7,10 +7,10 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
-use onrush_artifact::MAGIC;
+use onrush_artifact::{Litter, MAGIC};
 use onrush_runtime::Model;
 
-use crate::{Error, Options, Source, compile_source, output, runtime};
+use crate::{Error, Options, Report, Source, compile_source, output, runtime};
 use store::Store;
 
 /// Loads an artifact, or compiles an ONNX model and loads the result. An artifact takes only [`Options::load`].
@@ -71,7 +71,18 @@ fn load_onnx(source: Source, options: &Options) -> Result<Model, Error> {
             }
         }
     }
-    let file = output::temporary()?;
-    compile_source(source, file.path(), options)?;
+    let (file, _) = compile_aside(source, options)?;
     Ok(Model::load_with(file.path(), &options.load)?)
+}
+
+/// Compiles a model as [`load`] would, but to a file that lasts only as long as the result. For the `onrush` program.
+#[doc(hidden)]
+pub fn compile_temporary(model: &Path, options: &Options) -> Result<(Litter, Report), Error> {
+    compile_aside(Source::File(model), &options.for_device()?)
+}
+
+fn compile_aside(source: Source, options: &Options) -> Result<(Litter, Report), Error> {
+    let file = output::temporary()?;
+    let report = compile_source(source, file.path(), options)?;
+    Ok((file, report))
 }

@@ -102,8 +102,7 @@ impl Bench {
 }
 
 fn profile(session: &mut Session, inputs: &Inputs, runs: usize) -> Result<Profile> {
-    // That is plenty for a median, and each run's records are kept until the end.
-    let runs = (0..runs.min(101)).map(|_| session.profile(inputs).map(|(_, records)| records));
+    let runs = (0..runs.min(Profile::MOST_RUNS)).map(|_| session.profile(inputs).map(|(_, records)| records));
     Ok(Profile::new(&runs.collect::<Result<Vec<_>, _>>()?))
 }
 

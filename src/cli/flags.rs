@@ -123,7 +123,13 @@ impl CompilerArgs {
     }
 }
 
-pub fn compiled_already(file: &Path) -> Failure {
+/// Refuses what only a compilation could follow. An artifact's dims are settled, so for it `--dim` only gives sizes.
+pub fn check_settled(artifact: &Path, dims: &[Dim], compiler: &CompilerArgs) -> Result {
+    let has_range = dims.iter().any(|(_, sizes)| sizes.start() != sizes.end());
+    if compiler.changes_the_model() || has_range { Err(compiled_already(artifact)) } else { Ok(()) }
+}
+
+fn compiled_already(file: &Path) -> Failure {
     let advice = "give them to `onrush compile`";
     Failure::Usage(format!("{} is compiled already, so compiler options cannot apply; {advice}", file.display()))
 }

@@ -12,19 +12,31 @@ use super::flags::{Dim, sizes};
 pub fn complete(ports: &[Port], dims: &[Dim], tensors: &mut NamedTensors) -> Result<bool> {
     let mut sizes = sizes(dims);
     sizes.check(ports)?;
-    for port in ports {
-        let axes = port.shape.iter().zip(tensors.get(&port.name).map_or(&[][..], Tensor::shape));
-        sizes.0.extend(axes.filter_map(|(extent, &size)| Some((extent.name.clone()?, size as i64))));
-    }
-    let before = tensors.len();
+    sizes.0.extend(sizes_of(ports, tensors));
+    let shape = |port: &Port| (0..port.shape.len()).map(|axis| sizes.of(port, axis)).collect();
+    let made_up = of_shapes(ports, &ports.iter().map(shape).collect::<Vec<_>>(), tensors)?;
+    let is_any = !made_up.is_empty();
+    tensors.extend(made_up);
+    Ok(is_any)
+}
+
+/// The sizes that given inputs have along their named dims.
+pub fn sizes_of(ports: &[Port], given: &NamedTensors) -> Vec<(String, i64)> {
+    let axes =
+        ports.iter().flat_map(|port| port.shape.iter().zip(given.get(&port.name).map_or(&[][..], Tensor::shape)));
+    axes.filter_map(|(extent, &size)| Some((extent.name.clone()?, size as i64))).collect()
+}
+
+/// A tensor for each input that is neither given nor has a default. `shapes` has one for each port.
+pub fn of_shapes(ports: &[Port], shapes: &[Vec<i64>], given: &NamedTensors) -> Result<NamedTensors> {
     let mut random = fastrand::Rng::with_seed(0);
-    for port in ports.iter().filter(|port| !port.has_default()) {
-        if !tensors.contains_key(&port.name) {
-            let shape: Vec<_> = (0..port.shape.len()).map(|axis| sizes.of(port, axis) as usize).collect();
-            tensors.insert(port.name.clone(), filled(port, &shape, &mut random)?);
-        }
-    }
-    Ok(tensors.len() > before)
+    let missing =
+        ports.iter().zip(shapes).filter(|(port, _)| !port.has_default() && !given.contains_key(&port.name));
+    let tensors = missing.map(|(port, shape)| {
+        let shape: Vec<_> = shape.iter().map(|&size| size as usize).collect();
+        Ok((port.name.clone(), filled(port, &shape, &mut random)?))
+    });
+    tensors.collect()
 }
 
 /// Floats are uniform in 0..1. Integers are 0, which is a valid index into anything, but a mask must keep its tokens

@@ -12,25 +12,28 @@ pub struct Profile {
     /// One row for each kernel, the slowest first. Layers of one shape share a kernel.
     kernels: Vec<Row>,
     /// One row for each step of the plan, in their order.
-    steps: Vec<Row>,
+    pub steps: Vec<Row>,
 }
 
 /// What a kernel or a step costs in one run.
 #[derive(Clone, Serialize)]
-struct Row {
-    kernel: String,
-    calls: u64,
-    ms: f64,
+pub struct Row {
+    pub kernel: String,
+    pub calls: u64,
+    pub ms: f64,
     /// Of the time in all kernels, from 0 to 1.
     share: f64,
-    flops: u64,
-    bytes: u64,
+    pub flops: u64,
+    pub bytes: u64,
     gflop_per_s: f64,
     gb_per_s: f64,
-    nodes: Vec<String>,
+    pub nodes: Vec<String>,
 }
 
 impl Profile {
+    /// That is plenty for a median, and each run's records are kept until the end.
+    pub const MOST_RUNS: usize = 101;
+
     /// Takes each step's median time over the runs. They had the same inputs, so they have the same steps.
     pub fn new(runs: &[Vec<KernelProfile>]) -> Self {
         let median = |step: usize| {

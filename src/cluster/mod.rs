@@ -12,9 +12,11 @@
 //! | `sketch` | the plans of a split model |
 //! | `shares`, `search` | shares that suit the nodes, and `auto` |
 //! | `prediction` | the report of `onrush inspect` |
+//! | `ledger` | the cost of each step, for its page |
 
 mod course;
 mod file;
+mod ledger;
 mod nodes;
 mod prediction;
 mod probe;
@@ -30,6 +32,7 @@ mod units;
 mod walk;
 mod workload;
 
+pub use ledger::{Cost, Ledger};
 pub use nodes::Cluster;
 use onrush_passes::Program;
 use onrush_passes::parallel::Mesh;
@@ -37,7 +40,7 @@ pub use prediction::{Prediction, Row};
 pub use probe::{Probe, Rates};
 pub use search::{Candidate, Choice};
 use shares::Planner;
-pub use this_machine::describe_this_machine;
+pub use this_machine::{Peaks, describe_this_machine};
 
 use crate::shard::Request;
 use crate::{Error, Options};

@@ -35,7 +35,7 @@ impl Rates {
 }
 
 /// The outcome of several short trials.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, serde::Serialize)]
 pub struct Probe {
     /// The roof of a roofline.
     pub best: Rates,

@@ -83,7 +83,7 @@ impl Part {
         })
     }
 
-    fn of_artifact(artifact: &Artifact) -> Self {
+    pub(super) fn of_artifact(artifact: &Artifact) -> Self {
         let (manifest, target) = (artifact.manifest().clone(), &artifact.manifest().target);
         let processor = if target.is_cuda() { Processor::GPU } else { Processor::cpu(&target.features) };
         let families = target.kernels.iter().map(|kernel| Family::of(&kernel.name)).collect();

@@ -10,17 +10,42 @@ impl Cluster {
     /// A core like this machine's for each rank. As many are measured at once as there are ranks, since they share the
     /// memory's bandwidth. Code that cannot run on these cores gets nominal ones.
     pub(super) fn measured(target: &Target, ranks: usize) -> Self {
-        let host = Cpu::host();
-        if !target
-            .cpu()
-            .is_some_and(|cpu| cpu.architecture == host.architecture && cpu.vector_bytes <= host.vector_bytes)
-        {
+        if !is_like_host(target) {
             return Self::nominal(target, ranks);
         }
         let threads = ranks.min(cores());
         let each = Probe::run(threads, target).typical.times(1.0 / threads as f64);
         Self::of_equal_ranks("a core of this machine for each rank, as measured now", each, ranks)
     }
+}
+
+/// The most that some threads can do with code for a target.
+#[derive(Clone, Debug, serde::Serialize)]
+pub struct Peaks {
+    pub rates: Probe,
+    /// Where the figures come from.
+    pub basis: String,
+}
+
+impl Peaks {
+    /// Measured here, unless the code cannot run on these cores.
+    pub fn of(target: &Target, threads: usize) -> Self {
+        let cores = if threads == 1 { "1 core".to_owned() } else { format!("{threads} cores") };
+        if is_like_host(target) {
+            return Self { rates: Probe::run(threads, target), basis: format!("{cores} of this machine, as measured") };
+        }
+        let (count, basis) = match target.gpu() {
+            Some(_) => (1, "a nominal GPU".into()),
+            None => (threads, format!("{cores} of nominal speed")),
+        };
+        let rates = Cluster::nominal(target, count).nodes[0].rates;
+        Self { rates: Probe { best: rates, typical: rates }, basis }
+    }
+}
+
+fn is_like_host(target: &Target) -> bool {
+    let host = Cpu::host();
+    target.cpu().is_some_and(|cpu| cpu.architecture == host.architecture && cpu.vector_bytes <= host.vector_bytes)
 }
 
 /// A cluster file of this machine alone, with a rank for each core. Those of several machines can be joined.

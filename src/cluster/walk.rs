@@ -26,8 +26,15 @@ pub(super) struct Part {
     pub room: Option<u64>,
 }
 
+/// Is told of each step once it has been taken, with the seconds that it took itself.
+type Observer<'a> = dyn FnMut(&Plan, &Step, f64, &mut DimValues) + 'a;
+
 impl Part {
     pub fn course(&self, workload: &Workload, rates: Rates) -> Course {
+        self.observed_course(workload, rates, &mut |_, _, _, _| {})
+    }
+
+    pub fn observed_course(&self, workload: &Workload, rates: Rates, observe: &mut Observer) -> Course {
         let (manifest, entry) = (&self.manifest, workload.entry_of(&self.manifest));
         let (shapes, mut dims) = (self.input_shapes(entry, workload), DimValues::default());
         let plan = entry.plans.iter().find(|plan| {
@@ -66,6 +73,8 @@ impl Part {
             steps: 0,
             is_from_data: from_data(plan),
             course: Course::default(),
+            unobserved_seconds: 0.0,
+            observe,
         };
         walk.steps(&plan.steps);
 
@@ -91,7 +100,7 @@ impl Part {
         entry.name != MAIN_ENTRY && self.manifest.states.iter().any(|state| state.input as usize == input)
     }
 
-    fn input_shapes(&self, entry: &Entry, workload: &Workload) -> Vec<Vec<i64>> {
+    pub fn input_shapes(&self, entry: &Entry, workload: &Workload) -> Vec<Vec<i64>> {
         let shape = |(input, port): (usize, &Port)| match &port.default {
             Some(default) if !self.carries(entry, input) => default.shape.clone(),
             _ => (0..port.shape.len()).map(|axis| workload.size(port, axis)).collect(),
@@ -122,12 +131,17 @@ struct Walk<'a> {
     /// By dim.
     is_from_data: Vec<bool>,
     course: Course,
+    unobserved_seconds: f64,
+    observe: &'a mut Observer<'a>,
 }
 
 impl Walk<'_> {
     fn steps(&mut self, steps: &[Step]) {
         self.steps += steps.len() as u64 + 1;
-        steps.iter().for_each(|step| self.step(step));
+        for step in steps {
+            self.step(step);
+            (self.observe)(self.plan, step, std::mem::take(&mut self.unobserved_seconds), &mut self.dims);
+        }
     }
 
     fn step(&mut self, step: &Step) {
@@ -252,6 +266,7 @@ impl Walk<'_> {
     }
 
     fn spend(&mut self, more: f64) {
+        self.unobserved_seconds += more;
         match self.course.events.last_mut() {
             Some(Event::Work { seconds }) => *seconds += more,
             _ => self.course.events.push(Event::Work { seconds: more }),

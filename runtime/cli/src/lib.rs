@@ -21,6 +21,6 @@ pub use interrupt::SHOWS_PROGRESS;
 pub use output::Output;
 pub use run::{DeviceArgs, ExecutionArgs, RunArgs, peak_memory};
 pub use start::{command, start};
-pub use terminal::{Failure, Result, exit_status, is_quiet, note, print, print_json, printable};
+pub use terminal::{Failure, Result, exit_status, is_quiet, note, print, print_json, printable, printable_json};
 pub use timeline::{Recording, Timeline, TraceArgs};
 pub use timing::{RunsArgs, Timing};

@@ -83,7 +83,7 @@ pub(crate) fn quoted(text: &str) -> String {
 }
 
 /// JSON has to escape only the controls of ASCII. The others stand within its strings, and may be escaped too.
-fn printable_json(json: &str) -> String {
+pub fn printable_json(json: &str) -> String {
     let mut result = String::with_capacity(json.len());
     for character in json.chars() {
         if character > ' ' && steers(character) {

@@ -3,6 +3,7 @@
 mod artifact;
 mod budget;
 mod model;
+mod page;
 mod parts;
 mod prediction;
 
@@ -10,8 +11,9 @@ use std::fmt;
 use std::path::PathBuf;
 
 use clap::Args;
-use onrush_artifact::{Container, ReadError};
+use onrush_artifact::{Artifact, Container, ReadError};
 use onrush_run::{Failure, Result, print, print_json};
+use page::PageArgs;
 use prediction::Predicted;
 pub use prediction::chosen;
 use serde::Serialize;
@@ -22,7 +24,8 @@ use super::format::table;
 #[derive(Args)]
 pub struct Inspect {
     /// An ONNX model or an artifact
-    file: PathBuf,
+    #[arg(required_unless_present = "html")]
+    file: Option<PathBuf>,
     /// Read all of an artifact's weights and compare their checksum
     #[arg(long)]
     check_weights: bool,
@@ -30,36 +33,47 @@ pub struct Inspect {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
+    page: PageArgs,
+    #[command(flatten)]
     dims: DimArgs,
     #[command(flatten)]
     compiler: CompilerArgs,
 }
 
 impl Inspect {
-    pub fn execute(self) -> Result {
-        if !onrush::is_artifact(&self.file)? {
-            let summary = onrush_frontend::describe(&self.file).map_err(|error| Failure::in_file(&self.file, error))?;
-            let prediction = prediction::of_model(&self.file, &self.dims.dim, &self.compiler)?;
-            return self.show(&Predicted { description: model::Description::of(summary), prediction });
-        }
-        let in_file = |error| Failure::in_file(&self.file, error);
-        let file = Container::open(&self.file).map_err(in_file)?;
+    pub fn execute(mut self) -> Result {
+        let missing = || Failure::Usage("name the ONNX model or the artifact that the page is to show".into());
+        let file = &self.file.take().or_else(|| self.page.take_file()).ok_or_else(missing)?;
+        let (dims, compiler, in_file) = (&self.dims.dim, &self.compiler, |error| Failure::in_file(file, error));
+        let container = onrush::is_artifact(file)?.then(|| Container::open(file)).transpose().map_err(in_file)?;
         if self.check_weights {
-            file.check_weights().map_err(in_file)?;
+            container.iter().try_for_each(Container::check_weights).map_err(in_file)?;
         }
-        // The parts that only a later version understands are left out, unless there are no others.
-        let mut parts: Vec<_> = (0..file.index().parts.len()).map(|number| file.part(number)).collect();
-        if parts.iter().any(|part| part.is_ok()) {
-            parts.retain(|part| !matches!(part, Err(ReadError::Manifest(_))));
+        if self.page.is_given() {
+            return self.page.write(file, dims, compiler);
         }
-        let parts = parts.into_iter().collect::<std::result::Result<Vec<_>, _>>().map_err(in_file)?;
-        let prediction = prediction::of_artifact(&self.file, &parts, &self.dims.dim, &self.compiler)?;
+        let Some(container) = container else {
+            let summary = onrush_frontend::describe(file).map_err(|error| Failure::in_file(file, error))?;
+            let prediction = prediction::of_model(file, dims, compiler)?;
+            return self.show(&Predicted { description: model::Description::of(summary), prediction });
+        };
+        let parts = parts_of(&container).map_err(in_file)?;
+        let prediction = prediction::of_artifact(file, &parts, dims, compiler)?;
         self.show(&Predicted { description: artifact::Description::of(&parts), prediction })
     }
 
     fn show(&self, description: &(impl Serialize + fmt::Display)) -> Result {
         if self.json { print_json(description) } else { print(description) }
     }
+}
+
+/// The parts that only a later version understands are left out, unless there are no others.
+fn parts_of(file: &Container) -> Result<Vec<Artifact>, ReadError> {
+    let mut parts: Vec<_> = (0..file.index().parts.len()).map(|number| file.part(number)).collect();
+    if parts.iter().any(|part| part.is_ok()) {
+        parts.retain(|part| !matches!(part, Err(ReadError::Manifest(_))));
+    }
+    parts.into_iter().collect()
 }
 
 #[derive(Serialize)]

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use onrush_frontend::{Port, Summary};
+use onrush_run::printable;
 use serde::Serialize;
 
 use super::{PortDescription, write_ports};
@@ -35,10 +36,11 @@ impl Description {
 
 impl fmt::Display for Description {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let producer = if self.producer.is_empty() { String::new() } else { format!(", by {}", self.producer) };
+        let producer =
+            if self.producer.is_empty() { String::new() } else { format!(", by {}", printable(&self.producer)) };
         writeln!(f, "ONNX model with {} of weights{producer}", bytes(self.weight_bytes))?;
         let opsets: Vec<_> = self.opsets.iter().map(|(domain, version)| format!("{domain} {version}")).collect();
-        writeln!(f, "IR version {}; opset {}", self.ir_version, opsets.join(", "))?;
+        writeln!(f, "IR version {}; opset {}", self.ir_version, printable(&opsets.join(", ")))?;
         write_ports(f, "inputs", &self.inputs)?;
         write_ports(f, "outputs", &self.outputs)?;
 
@@ -49,6 +51,6 @@ impl fmt::Display for Description {
         if !self.unsupported.is_empty() {
             write!(f, "\nunsupported\n{}", table(b"<", self.unsupported.iter().map(|operator| [operator.clone()])))?;
         }
-        writeln!(f, "\nTo see what is fused into each kernel, compile the model and inspect the artifact.")
+        writeln!(f, "\nTo see what is fused into each kernel, add --html, or inspect the compiled artifact.")
     }
 }

@@ -10,7 +10,7 @@ use onrush_artifact::{Artifact, MAIN_ENTRY};
 use onrush_run::{Result, printable};
 use serde::Serialize;
 
-use crate::cli::flags::{CompilerArgs, Dim, compiled_already, sizes};
+use crate::cli::flags::{CompilerArgs, Dim, check_settled, sizes};
 use crate::cli::format::{abridged, bytes, count, duration, table};
 
 /// The chosen split and its runners-up.
@@ -30,16 +30,14 @@ pub fn of_model(file: &Path, dims: &[Dim], compiler: &CompilerArgs) -> Result<Op
     compiler.is_about_ranks().then(|| compiler.apply(dims, |options| Prediction::of_file(file, options))).transpose()
 }
 
-/// There is also one if the artifact is sharded. Its dims are settled, so here `--dim` gives sizes, as for `bench`.
+/// There is also one if the artifact is sharded.
 pub fn of_artifact(
     file: &Path,
     parts: &[Artifact],
     dims: &[Dim],
     compiler: &CompilerArgs,
 ) -> Result<Option<Prediction>> {
-    if compiler.changes_the_model() || dims.iter().any(|(_, sizes)| sizes.start() != sizes.end()) {
-        return Err(compiled_already(file));
-    }
+    check_settled(file, dims, compiler)?;
     let predict = |options: &onrush::Options| {
         let mut options = options.clone();
         options.typical.extend(sizes(dims).0);
@@ -117,7 +115,7 @@ pub fn chosen(Choice { cluster, sizes, candidates, .. }: &Choice) -> String {
 }
 
 /// ` at batch=1, length=128`.
-fn at(sizes: &BTreeMap<String, i64>) -> String {
+pub fn at(sizes: &BTreeMap<String, i64>) -> String {
     let sizes: Vec<_> = sizes.iter().map(|(name, size)| format!("{name}={size}")).collect();
     if sizes.is_empty() { String::new() } else { format!(" at {}", printable(&abridged(&sizes, 80))) }
 }
