@@ -43,14 +43,17 @@ pub use shard::Shard;
 use source::Source;
 
 /// Compiles an ONNX model to an artifact. An earlier file at `output` stays untouched unless this succeeds.
-pub fn compile(model: &Path, output: &Path, options: &Options) -> Result<Report, Error> {
+pub fn compile(model: impl AsRef<Path>, output: impl AsRef<Path>, options: &Options) -> Result<Report, Error> {
+    let (model, output) = (model.as_ref(), output.as_ref());
     output::check(model, output)?;
     compile_source(Source::File(model), output, options)
 }
 
-/// Compiles an ONNX model as far as `stage`, and writes that stage as text files in `folder`.
-pub fn emit(model: &Path, stage: Stage, folder: &Path, options: &Options) -> Result<(), Error> {
-    text::emit(Source::File(model).import(options)?, &companions::read(Source::File(model)), stage, folder, options)
+/// Compiles an ONNX model as far as `stage`, and writes that stage as text files in `folder`. The text is for people,
+/// and may change in any release.
+pub fn emit(model: impl AsRef<Path>, stage: Stage, folder: impl AsRef<Path>, options: &Options) -> Result<(), Error> {
+    let model = Source::File(model.as_ref());
+    text::emit(model.import(options)?, &companions::read(model), stage, folder.as_ref(), options)
 }
 
 fn compile_source(model: Source, output: &Path, options: &Options) -> Result<Report, Error> {

@@ -137,6 +137,7 @@ impl Report {
     }
 
     /// A line for people about each of pruning and rounding, as far as they were done.
+    #[doc(hidden)]
     pub fn losses(&self) -> Vec<String> {
         let all = [("pruning", &self.pruning), ("rounding", &self.rounding)];
         all.into_iter().filter_map(|(what, loss)| Some(format!("{what} changed {}", loss.as_ref()?))).collect()

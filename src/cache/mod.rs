@@ -17,7 +17,8 @@ use store::Store;
 ///
 /// Compiled models are kept in `$ONRUSH_CACHE_DIR`, or else in `onrush` under the user's cache folder. Those least
 /// recently used are deleted when the folder exceeds `$ONRUSH_CACHE_MIB` (8192 by default; 0 keeps nothing).
-pub fn load(path: &Path, options: &Options) -> Result<Model, Error> {
+pub fn load(path: impl AsRef<Path>, options: &Options) -> Result<Model, Error> {
+    let path = path.as_ref();
     if is_artifact(path)? { Ok(Model::load_with(path, &options.load)?) } else { load_onnx(Source::File(path), options) }
 }
 
@@ -31,8 +32,8 @@ pub fn load_bytes(bytes: &[u8], options: &Options) -> Result<Model, Error> {
 }
 
 /// Whether a file is meant as an artifact and not as an ONNX model. Its first bytes decide, or failing them its name.
-pub fn is_artifact(path: &Path) -> Result<bool, Error> {
-    let mut start = Vec::new();
+pub fn is_artifact(path: impl AsRef<Path>) -> Result<bool, Error> {
+    let (path, mut start) = (path.as_ref(), Vec::new());
     // Looking into a pipe would consume its start, and only an artifact can be read from one.
     if !path.metadata().map_err(Error::io(path))?.is_file() {
         return Ok(!path.is_dir());
@@ -75,10 +76,11 @@ fn load_onnx(source: Source, options: &Options) -> Result<Model, Error> {
     Ok(Model::load_with(file.path(), &options.load)?)
 }
 
-/// Compiles a model as [`load`] would, but to a file that lasts only as long as the result. For the `onrush` program.
+/// Compiles a model as [`load`] would, sharded or not, to a file that lasts only as long as the result. For the `onrush` program.
 #[doc(hidden)]
 pub fn compile_temporary(model: &Path, options: &Options) -> Result<(Litter, Report), Error> {
-    compile_aside(Source::File(model), &options.for_device()?)
+    let whole = Options { shard: None, ..options.clone() }.for_device()?;
+    compile_aside(Source::File(model), &Options { shard: options.shard.clone(), ..whole })
 }
 
 fn compile_aside(source: Source, options: &Options) -> Result<(Litter, Report), Error> {

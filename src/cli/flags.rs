@@ -1,11 +1,12 @@
 //! The flags that steer the compiler, which several commands share.
 
+use std::ffi::OsStr;
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
-use clap::Args;
-use clap::builder::{PossibleValuesParser, TypedValueParser};
+use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
+use clap::{Arg, Args, Command};
 use onrush::runtime::{LoadOptions, Model};
 use onrush::sizes::Sizes;
 use onrush::{Cluster, Options, Pass, Prune, Shard, Target, Weights};
@@ -27,8 +28,8 @@ pub struct DimArgs {
 #[derive(Args)]
 #[command(next_help_heading = "Compiler options")]
 pub struct CompilerArgs {
-    /// The processor to compile for: host, x86-64-v2, x86-64-v3, x86-64-v4, aarch64, aarch64+dotprod, cuda:sm_80 or cuda:sm_90; repeatable [default: host]
-    #[arg(long)]
+    /// The processor to compile for; repeatable [default: host]
+    #[arg(long, value_parser = TargetParser)]
     target: Vec<Target>,
     /// How to store weights; all but exact round them, and compile reports the error [default: exact]
     #[arg(long, value_parser = one_of::<Weights>(Weights::NAMES))]
@@ -140,6 +141,22 @@ where
     T: FromStr<Err = onrush::Error> + Clone + Send + Sync + 'static,
 {
     PossibleValuesParser::new(names).try_map(|name| name.parse())
+}
+
+/// Leaves parsing and its message to [`Target`], and tells shells the names.
+#[derive(Clone)]
+struct TargetParser;
+
+impl TypedValueParser for TargetParser {
+    type Value = Target;
+
+    fn parse_ref(&self, command: &Command, flag: Option<&Arg>, text: &OsStr) -> Result<Target, clap::Error> {
+        Target::from_str.parse_ref(command, flag, text)
+    }
+
+    fn possible_values(&self) -> Option<Box<dyn Iterator<Item = PossibleValue> + '_>> {
+        Some(Box::new(Target::NAMES.iter().map(PossibleValue::new)))
+    }
 }
 
 fn parse_state(text: &str) -> Result<(String, String), &'static str> {

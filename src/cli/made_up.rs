@@ -30,8 +30,7 @@ pub fn sizes_of(ports: &[Port], given: &NamedTensors) -> Vec<(String, i64)> {
 /// A tensor for each input that is neither given nor has a default. `shapes` has one for each port.
 pub fn of_shapes(ports: &[Port], shapes: &[Vec<i64>], given: &NamedTensors) -> Result<NamedTensors> {
     let mut random = fastrand::Rng::with_seed(0);
-    let missing =
-        ports.iter().zip(shapes).filter(|(port, _)| !port.has_default() && !given.contains_key(&port.name));
+    let missing = ports.iter().zip(shapes).filter(|(port, _)| !port.has_default() && !given.contains_key(&port.name));
     let tensors = missing.map(|(port, shape)| {
         let shape: Vec<_> = shape.iter().map(|&size| size as usize).collect();
         Ok((port.name.clone(), filled(port, &shape, &mut random)?))

@@ -18,7 +18,8 @@ const MOST_COUNT: f64 = 1e6;
 
 impl Cluster {
     /// Reads a cluster file, which is TOML.
-    pub fn read(path: &Path) -> Result<Self, Error> {
+    pub fn read(path: impl AsRef<Path>) -> Result<Self, Error> {
+        let path = path.as_ref();
         let mut bytes = Vec::new();
         File::open(path).and_then(|file| file.take(MOST_BYTES + 1).read_to_end(&mut bytes)).map_err(Error::io(path))?;
         // This follows a byte order mark, since PowerShell writes UTF-16.

@@ -16,12 +16,18 @@ def perceptron(path, layers=3, width=256, name="/net/layer.{layer}/{operator}", 
         weight = rng.normal(0, 0.05, (width, width)) * (rng.random((width, width)) >= zeros)
         weights.append(numpy_helper.from_array(weight.astype(np.float32), f"w{layer}{mark}"))
         product, active, total = (f"{part}{layer}{mark}" for part in "pat")
-        steps = [("MatMul", [last, weights[-1].name], product), ("Relu", [product], active), ("Add", [active, last], total)]
+        steps = [
+            ("MatMul", [last, weights[-1].name], product),
+            ("Relu", [product], active),
+            ("Add", [active, last], total),
+        ]
         for operator, reads, write in steps:
             label = name.format(layer=layer, operator=operator) + mark
             nodes.append(helper.make_node(operator, reads, [write], label))
         last = total
-    ports = [[helper.make_tensor_value_info(it, TensorProto.FLOAT, [f"rows{mark}", width])] for it in (f"x{mark}", last)]
+    ports = [
+        [helper.make_tensor_value_info(it, TensorProto.FLOAT, [f"rows{mark}", width])] for it in (f"x{mark}", last)
+    ]
     graph = helper.make_graph(nodes, f"graph{mark}", *ports, weights)
     opsets = [helper.make_opsetid("", 21)]
     onnx.save(helper.make_model(graph, opset_imports=opsets, ir_version=10, producer_name=f"maker{mark}"), path)

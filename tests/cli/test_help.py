@@ -41,7 +41,10 @@ def completed(shell, script, line):
     process = subprocess.Popen(start.split(), env=environment, preexec_fn=lambda: os.login_tty(slave))
     shown = ""
     # The line is completed, and then made the arguments of `echo`.
-    for keys, end in [(f"{prepare}source ./script; echo $((6*7))", r"42\r\n.+"), (f"{line}\t\x01echo $((7*8)) ", r"56 .*\r\n")]:
+    for keys, end in [
+        (f"{prepare}source ./script; echo $((6*7))", r"42\r\n.+"),
+        (f"{line}\t\x01echo $((7*8)) ", r"56 .*\r\n"),
+    ]:
         os.write(master, f"{keys}\n".encode())
         while not (found := re.search(end, shown)):
             assert select.select([master], [], [], 60)[0], shown
@@ -54,8 +57,12 @@ def completed(shell, script, line):
 def test_shells_complete_commands_flags_values_and_files(shell):
     Path("model.rush").touch()
     script = succeed(program("onrush", "completions", shell))
-    cases = {"onrush insp": "inspect", "onrush compile --weights bf": "bf16", "onrush run --device cpu --thr": "--threads"}
-    for line, word in (cases | {"onrush bench mod": "model.rush", "onrush compile --target aarch64+d": "+dotprod"}).items():
+    cases = {
+        "onrush insp": "inspect",
+        "onrush compile --weights bf": "bf16",
+        "onrush run --device cpu --thr": "--threads",
+    }
+    for line, word in (cases | {"onrush bench mod": "model.rush", "onrush compile --target ho": "host"}).items():
         assert word in completed(shell, script, line), line
     for name in SMALL_PROGRAMS:
         assert "--threads" in completed(shell, succeed(program(name, "--completions", shell)), f"{name} --thr"), name

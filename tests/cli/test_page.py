@@ -142,7 +142,7 @@ def test_sparsity_and_offload_decisions_are_those_that_inspect_prints(page):
 
 @pytest.mark.parametrize(
     ("flags", "reason"),
-    [("--target cuda:sm_80", "CUDA"), ("--target aarch64", "aarch64"), ("--shard tensor=2", "2 ranks")],
+    [("--target cuda:sm_80", "cuda:0"), ("--target aarch64", "aarch64"), ("--shard tensor=2", "2 ranks")],
 )
 def test_an_artifact_that_cannot_run_here_has_predicted_times(page, flags, reason):
     succeed(program("onrush", "compile", perceptron("m.onnx", layers=2), *flags.split()))

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from launch import mpirun, sharded
 from named_models import HOSTILE, STEERING, perceptron, succeed
 from test_spill import BUDGET, LENGTH, wide_decoder
 from tiny_models import PROGRAMS, program, save
@@ -48,7 +49,9 @@ def counted(events, phase="X"):
 
 def test_each_kernel_is_a_span_whose_tiles_lie_on_the_threads():
     succeed(program("onrush", "compile", perceptron("m.onnx", width=512)))
-    succeed(program("onrush", "bench", "m.rush", "--dim", "rows=1024", "--runs", 5, "--threads", 2, "--trace", "t.json"))
+    succeed(
+        program("onrush", "bench", "m.rush", "--dim", "rows=1024", "--runs", 5, "--threads", 2, "--trace", "t.json")
+    )
     events = read_trace("t.json")
     kernels = [it for it in events if it["cat"] == "kernel"]
     assert counted(events)["run", "main"] == 3 and len(kernels) == 9
@@ -82,10 +85,25 @@ def test_streamed_weights_have_loads_and_waits():
 
 def test_a_cache_in_a_file_has_spills_and_fetches(folder):
     dims = f"--dim batch=1 --dim new=1..{LENGTH} --dim past=0..{LENGTH}".split()
-    succeed(program("onrush", "compile", save(wide_decoder(), folder), "-o", "m.rush", "--memory-budget", BUDGET, *dims))
+    succeed(
+        program("onrush", "compile", save(wide_decoder(), folder), "-o", "m.rush", "--memory-budget", BUDGET, *dims)
+    )
     succeed(program("onrush-generate", "m.rush", "--prompt", "a", "--max-tokens", 4, "--trace", "t.json"))
     found = counted(read_trace("t.json"))
     assert found["run", "generate"] == 4 and found["spill", "spill"] >= 8 and found["spill", "fetch"] >= 8
+
+
+@pytest.mark.parametrize(("flags", "runs"), [("-o y.npz", 1), ("--bench --runs 2", 4)])
+def test_each_rank_is_a_process_with_its_collectives(folder, flags, runs):
+    artifact = sharded(perceptron(folder / "m.onnx", layers=2), "pipeline=2", "--dim", "rows=1")
+    np.save("x.npy", np.ones((1, 256), np.float32))
+    succeed(mpirun(2, artifact, "--input", "x=x.npy", "--trace", "t.json", *flags.split()))
+    events = read_trace("t.json")
+    for rank, name in enumerate(["receive", "send"]):
+        own = [it for it in events if it["process"].startswith(f"rank {rank} on ")]
+        assert counted(own)["run", "main"] == runs and any(it["cat"] == "kernel" for it in own)
+        assert counted(own, "b")["collective", name] == counted(own)["collective", f"wait for {name}"] == runs
+        assert {it["args"]["bytes"] for it in own if it["name"] == name} == {256 * 4}
 
 
 def test_a_failed_run_leaves_no_trace():
@@ -98,10 +116,10 @@ def test_perf_names_the_kernels(command):
     succeed(program("onrush", "compile", perceptron("m.onnx", layers=16, width=512)))
     np.save("x.npy", np.ones((512, 512), np.float32))
     name, *arguments = command.split()
-    record = ["perf", "record", "--quiet", "--no-buildid-cache", "--event", "cpu-clock:u"]
+    record = ["perf", "record", "--quiet", "--no-buildid-cache", "--event", "cpu-clock:u", "--output", "perf.data"]
     shell = ["sh", "-c", 'echo $$ > pid; exec "$@"', "sh"]
     succeed(program(name, *arguments, "m.rush", "--input", "x=x.npy", before=[*record, *shell]))
-    report = subprocess.run(["perf", "report", "--stdio", "--sort", "symbol"], capture_output=True, text=True)
+    report = subprocess.run(["perf", "report", "--input", "perf.data", "--stdio", "--sort", "symbol"], capture_output=True, text=True)
     Path(f"/tmp/perf-{Path('pid').read_text().strip()}.map").unlink()
     assert "[.] product_0 [/net/layer.0/MatMul]" in succeed(report)
 

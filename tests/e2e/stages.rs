@@ -12,7 +12,7 @@ fn emitted(model: &str, stage: Stage) -> String {
 fn emitted_for(target: &str, model: &str, stage: Stage) -> String {
     let (folder, mut options) = (tempfile::tempdir().unwrap(), Options::default());
     options.target = target.parse().unwrap();
-    onrush::emit(&Path::new(env!("CARGO_MANIFEST_DIR")).join(model), stage, folder.path(), &options).unwrap();
+    onrush::emit(Path::new(env!("CARGO_MANIFEST_DIR")).join(model), stage, folder.path(), &options).unwrap();
     let mut names: Vec<String> =
         folder.path().read_dir().unwrap().map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect();
     names.sort();

@@ -181,7 +181,8 @@ impl Display for Graph {
 impl Display for Model {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         for (index, input) in self.inputs.iter().enumerate() {
-            write!(f, "input {index} {:?}: {}[{}]", input.name, input.dtype, input.shape.iter().format(", "))?;
+            let shape = input.shape.iter().join(", ");
+            write!(f, "input {index} {:?}: {}[{}]", input.name, input.dtype, shape.escape_debug())?;
             input.default.iter().try_for_each(|default| write!(f, " = {default}"))?;
             writeln!(f)?;
         }

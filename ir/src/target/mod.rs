@@ -11,10 +11,13 @@ pub use gpu::Gpu;
 /// The processor to compile for. Parse one from its name, such as `x86-64-v3` or `cuda:sm_80`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Target {
+    #[doc(hidden)]
     Cpu(Cpu),
+    #[doc(hidden)]
     Gpu(Gpu),
 }
 
+/// The error of parsing a [`Target`].
 #[derive(Debug, thiserror::Error)]
 #[error(
     "unknown target '{0}'; choose host, x86-64-v2, x86-64-v3, x86-64-v4, aarch64, aarch64+dotprod, cuda:sm_80 or \
@@ -23,11 +26,16 @@ pub enum Target {
 pub struct UnknownTarget(String);
 
 impl Target {
+    /// The spellings that `parse` accepts.
+    pub const NAMES: &[&str] =
+        &["host", "x86-64-v2", "x86-64-v3", "x86-64-v4", "aarch64", "aarch64+dotprod", "cuda:sm_80", "cuda:sm_90"];
+
     /// The best target that this machine's CPU can run.
     pub fn host() -> Target {
         Target::Cpu(Cpu::host())
     }
 
+    /// The name of the level or the GPU, also for the host.
     pub fn name(&self) -> String {
         match self {
             Target::Cpu(cpu) => cpu.name.clone(),
@@ -35,10 +43,12 @@ impl Target {
         }
     }
 
+    #[doc(hidden)]
     pub fn cpu(&self) -> Option<&Cpu> {
         if let Target::Cpu(cpu) = self { Some(cpu) } else { None }
     }
 
+    #[doc(hidden)]
     pub fn gpu(&self) -> Option<&Gpu> {
         if let Target::Gpu(gpu) = self { Some(gpu) } else { None }
     }

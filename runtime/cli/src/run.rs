@@ -24,7 +24,7 @@ pub struct RunArgs {
     #[command(flatten)]
     pub execution: ExecutionArgs,
     #[command(flatten)]
-    trace: TraceArgs,
+    pub trace: TraceArgs,
     /// Read all the weights first and compare their checksum
     #[arg(long)]
     pub check_weights: bool,

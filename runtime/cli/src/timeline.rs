@@ -11,7 +11,7 @@ use onrush_runtime::trace::{self, Flight, Label, Span};
 use crate::terminal::quoted;
 use crate::{Output, Result, note};
 
-#[derive(Args, Debug)]
+#[derive(Args, Debug, Default)]
 pub struct TraceArgs {
     /// Write a timeline of what each thread does, for Perfetto
     #[arg(long, value_name = "FILE.json")]

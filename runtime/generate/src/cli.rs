@@ -36,7 +36,7 @@ pub struct GenerateArgs {
     #[command(flatten)]
     pub execution: ExecutionArgs,
     #[command(flatten)]
-    trace: TraceArgs,
+    pub trace: TraceArgs,
     /// Print one JSON object at the end, with the ids, the text and the speeds
     #[arg(long)]
     json: bool,

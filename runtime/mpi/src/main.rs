@@ -4,6 +4,7 @@
 //! |---|---|
 //! | `task` | the flags, and what rank 0 does with them |
 //! | `bench` | `--bench` |
+//! | `trace` | `--trace` |
 //! | `host` | how the ranks on one machine share it |
 //! | `transport` | the runtime's transfers, as MPI's nonblocking calls |
 //! | `stages`, `collective` | the calls that make up one collective, and making them |
@@ -15,6 +16,7 @@ mod failure;
 mod host;
 mod stages;
 mod task;
+mod trace;
 mod transport;
 
 use std::mem::ManuallyDrop;
@@ -68,15 +70,23 @@ fn take_part(Cli { file, mut task }: Cli, world: &SimpleCommunicator) -> Result 
     let (rank, ranks) = (world.rank() as u32, world.size() as u32);
     let host = Host::survey(world);
     host.settle(task.execution_mut(), rank);
-    let load = |options: &LoadOptions| -> Result<Model> {
+    let trace_args = std::mem::take(task.trace_mut());
+    let is_traced = trace::is_wanted(world, trace_args.is_given());
+    let timeline = (rank == 0).then(|| trace_args.create(&file)).transpose()?;
+    let mut recording = None;
+    let mut load = |options: &LoadOptions| -> Result<Model> {
         let model = Model::load_rank(&file, &host.placed(options), rank, ranks)?;
         model.join(Box::new(Mpi::new(rank, ranks)))?;
+        recording = is_traced.then(|| trace::start(world));
         Ok(model)
     };
     if rank == 0 {
         let mut joined = None;
         task.lead(&file, |options| Ok(joined.insert(load(options)?).clone()))?;
-        return Ok(joined.iter().try_for_each(Model::dismiss)?);
+        joined.iter().try_for_each(Model::dismiss)?;
+    } else {
+        task.load(load)?.serve(task.execution_mut().threads())?;
     }
-    Ok(task.load(load)?.serve(task.execution_mut().threads())?)
+    let ranks = recording.map(|recording| trace::gather(world, recording)).unwrap_or_default();
+    timeline.map_or(Ok(()), |timeline| timeline.write(&ranks))
 }

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use clap::{Arg, ArgMatches, Args, Command, FromArgMatches};
 use onrush_generate::cli::GenerateArgs;
-use onrush_run::{ExecutionArgs, Result, RunArgs};
+use onrush_run::{ExecutionArgs, Result, RunArgs, TraceArgs};
 use onrush_runtime::{LoadOptions, Model};
 
 use crate::bench::BenchArgs;
@@ -30,6 +30,13 @@ impl Task {
         match self {
             Self::Run(run, _) => &mut run.execution,
             Self::Generate(generate) => &mut generate.execution,
+        }
+    }
+
+    pub fn trace_mut(&mut self) -> &mut TraceArgs {
+        match self {
+            Self::Run(run, _) => &mut run.trace,
+            Self::Generate(generate) => &mut generate.trace,
         }
     }
 

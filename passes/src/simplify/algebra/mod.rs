@@ -16,11 +16,12 @@ mod terms;
 mod views;
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use egg::{Extractor, Id, Language};
 use itertools::Itertools;
 use onrush_ir::{Graph, Node, Op, Value};
-use terms::Terms;
+use terms::{Head, Terms};
 
 use super::{ScaledWeights, Users};
 use crate::estimate::Estimator;
@@ -66,8 +67,15 @@ pub(super) fn saturate(old: &Graph, scaled: &mut ScaledWeights) -> Graph {
         if is_inner[root.index()] || !is_rewritable(&old[root]) {
             return None;
         }
-        let mut island =
-            Island { old, users: &users, is_inner: &is_inner, new, terms: Terms::default(), inputs: vec![] };
+        let mut island = Island {
+            old,
+            users: &users,
+            is_inner: &is_inner,
+            new,
+            terms: Terms::default(),
+            inputs: vec![],
+            imported: vec![],
+        };
         let mut members = vec![];
         let id = island.import(graph, root, &mut members);
         let is_exact = members.iter().any(|member| needs_exactness[member.index()]);
@@ -138,6 +146,8 @@ struct Island<'a> {
     terms: Terms,
     /// The values of the new graph that the island reads.
     inputs: Vec<Value>,
+    /// The class, the head and the origin of each node of the old graph.
+    imported: Vec<(Id, Head, Arc<str>)>,
 }
 
 impl Island<'_> {
@@ -158,7 +168,20 @@ impl Island<'_> {
         }
         let head = self.terms.head(&node.op, &node.ty);
         self.terms.origins.entry(head).or_insert_with(|| node.origin.clone());
-        self.terms.add(&node.op, &node.operands.iter().map(|operand| imported[operand]).collect_vec(), &node.ty)
+        let id =
+            self.terms.add(&node.op, &node.operands.iter().map(|operand| imported[operand]).collect_vec(), &node.ty);
+        self.imported.push((id, head, node.origin.clone()));
+        id
+    }
+
+    /// The node that a term of a class stands for. An island may have many maps of one kind, so for a map a node
+    /// with the same value comes before a node with the same op.
+    fn origin(&self, class: Id, head: Head) -> Option<&Arc<str>> {
+        let mut equal = self.imported.iter().filter(|(id, ..)| self.terms.egraph.find(*id) == class);
+        let same = equal.clone().find(|(_, other, _)| *other == head);
+        let same =
+            same.or_else(|| equal.next().filter(|(_, other, _)| matches!((head, other), (Head::Map(_), Head::Map(_)))));
+        same.map(|(.., origin)| origin).or(self.terms.origins.get(&head))
     }
 
     /// Adds a value of the new graph, and up to `views` views beneath it.
@@ -193,7 +216,7 @@ impl Island<'_> {
         let value = match self.terms.op(term.head) {
             Op::Input(index) => self.inputs[index as usize],
             op => {
-                let origin = self.terms.origins.get(&term.head).unwrap_or(&graph.origin).clone();
+                let origin = self.origin(id, term.head).unwrap_or(&graph.origin).clone();
                 let root = std::mem::replace(&mut graph.origin, origin);
                 let value = graph.add(op, &operands, self.terms.ty(id).clone());
                 graph.origin = root;

@@ -15,7 +15,7 @@ use clap::Args;
 use onrush::cluster::{Ledger, Peaks, Prediction, Probe};
 use onrush::sizes::Sizes;
 use onrush::{Choice, Options, Target};
-use onrush_artifact::{Artifact, Container, SparsityNote, WeightInfo};
+use onrush_artifact::{Artifact, Container, SparsityNote};
 use onrush_run::{
     ExecutionArgs, Failure, InputArgs, NamedTensors, Output, Result, is_quiet, note, print, printable, views,
 };
@@ -78,7 +78,8 @@ struct Part<'a> {
     has_guesses: bool,
     timing: Timing,
     roof: Peaks,
-    weights: &'a [WeightInfo],
+    /// The name, the element type and the size of each.
+    weights: Vec<(&'a str, &'static str, u64)>,
     weight_bytes: u64,
     budget: Option<BudgetDescription<'a>>,
     sparsity: &'a [SparsityNote],
@@ -154,7 +155,7 @@ impl PageArgs {
                 has_guesses: ledger.has_guesses,
                 timing: timing.unwrap_or_else(|reason| Timing::Predicted { reason }),
                 roof,
-                weights: &manifest.weights,
+                weights: manifest.weights.iter().map(|it| (it.name.as_str(), it.dtype.name(), it.size)).collect(),
                 weight_bytes: manifest.weights_size(),
                 budget: manifest.budget.as_ref().map(|budget| BudgetDescription::of(manifest, budget)),
                 sparsity: &manifest.sparsity,
@@ -193,17 +194,18 @@ fn outcome(parts: &[Part]) -> String {
     let part = parts.iter().find(|part| matches!(part.timing, Timing::Measured { .. })).unwrap_or(&parts[0]);
     match &part.timing {
         Timing::Measured { .. } => format!("times measured{}", at(&part.sizes)),
-        Timing::Predicted { reason } => format!("times predicted{}, since {reason}", at(&part.sizes)),
+        Timing::Predicted { reason } => format!("times predicted{} ({reason})", at(&part.sizes)),
     }
 }
 
 fn assemble(report: &Report, sink: &mut impl Write) -> io::Result<()> {
-    const SCRIPTS: [&str; 10] = [
+    const SCRIPTS: [&str; 11] = [
         include_str!("assets/report.js"),
         include_str!("assets/text.js"),
         include_str!("assets/groups.js"),
         include_str!("assets/layout.js"),
         include_str!("assets/pane.js"),
+        include_str!("assets/matches.js"),
         include_str!("assets/graphs.js"),
         include_str!("assets/kernels.js"),
         include_str!("assets/memory.js"),

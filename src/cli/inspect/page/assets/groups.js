@@ -1,6 +1,6 @@
 // Turns a flat graph into a tree of groups, none of which has too many members to take in.
 //
-// The scopes in the nodes' names come first. Within a crowded group, what repeats is gathered, and then what is adjacent.
+// The scopes in the names come first. Within a crowded group, what repeats is gathered, and then what is adjacent.
 
 /**
  * @typedef {object} Vertex What one box shows.
@@ -10,6 +10,7 @@
  * @property {string} signature Equal for vertices that do the same.
  * @property {string[] | null} scope Null if its name has none.
  * @property {boolean} isPort
+ * @property {boolean} [isInferred] Whether its tone is.
  * @property {number[]} after
  * @property {number} ms
  */
@@ -24,7 +25,11 @@ class Item {
   feedsOutside = false;
   isOpen = false;
 
-  /** @param {string} title @param {string} signature @param {number[]} members The vertices in it. */
+  /**
+   * @param {string} title
+   * @param {string} signature
+   * @param {number[]} members The vertices in it.
+   */
   constructor(title, signature, members) {
     this.title = title;
     this.signature = signature;
@@ -32,15 +37,25 @@ class Item {
     this.position = members[members.length >> 1];
   }
 
-  /** @param {string} title @param {Item[]} children */
+  /**
+   * @param {string} title
+   * @param {Item[]} children
+   */
   static group(title, children) {
     // Groups that differ only in their numbers, as layers do, count as repeats.
-    const item = new Item(title, title.replace(/\d+/g, "#"), children.flatMap((child) => child.members));
+    const item = new Item(
+      title,
+      title.replace(/\d+/g, "#"),
+      children.flatMap((child) => child.members),
+    );
     item.children = children;
     return item;
   }
 
-  /** From the root down to this. @returns {Item[]} */
+  /**
+   * From the root down to this.
+   * @returns {Item[]}
+   */
   path() {
     return this.parent ? [...this.parent.path(), this] : [this];
   }
@@ -52,23 +67,35 @@ const LONGEST_CHAIN = 64;
 const LONGEST_PERIOD = 1024;
 const DEEPEST_SCOPE = 12;
 
-/** The scopes of a name such as `/encoder/layer.0/MatMul` or `encoder.0.matmul`. @param {string[]} names All of them. */
+/**
+ * The scopes of a name such as `/encoder/layer.0/MatMul` or `encoder.0.matmul`.
+ * @param {string[]} names All of them.
+ */
 function scoper(names) {
   const separator = ["/", "."].find((it) => 2 * names.filter((name) => name.includes(it)).length > names.length);
   return (/** @type {string} */ name) =>
-    separator && name.includes(separator) ? name.split(separator).filter(Boolean).slice(0, -1).slice(0, DEEPEST_SCOPE) : null;
+    separator && name.includes(separator)
+      ? name.split(separator).filter(Boolean).slice(0, -1).slice(0, DEEPEST_SCOPE)
+      : null;
 }
 
-/** @param {Vertex[]} vertices @returns {{root: Item, leaves: Item[]}} */
+/**
+ * @param {Vertex[]} vertices
+ * @returns {{root: Item, leaves: Item[]}}
+ */
 function buildTree(vertices) {
-  /** @type {number[][]} */
-  const users = vertices.map(() => []);
-  vertices.forEach((vertex, index) => vertex.after.forEach((source) => users[source].push(index)));
-  const leaves = vertices.map((vertex, index) => Object.assign(new Item(vertex.title, vertex.signature, [index]), { vertex }));
+  const users = usersOf(vertices);
+  const leaves = vertices.map((vertex, index) =>
+    Object.assign(new Item(vertex.title, vertex.signature, [index]), { vertex }),
+  );
   const scopes = inferScopes(vertices, users);
   const crossings = countCrossings(users);
 
-  /** @param {Item[]} items @param {number} depth @returns {Item[]} */
+  /**
+   * @param {Item[]} items
+   * @param {number} depth
+   * @returns {Item[]}
+   */
   function nest(items, depth) {
     const children = [...groupBy(items, (item) => scopes[item.members[0]][depth])].flatMap(([name, members]) => {
       if (name === undefined || members.length === 1) return members;
@@ -78,9 +105,13 @@ function buildTree(vertices) {
     });
     // A port stands beside what it feeds or is fed by.
     for (const item of children.filter((child) => child.vertex?.isPort)) {
-      item.position = (users[item.members[0]][0] ?? item.vertex?.after[0] ?? 0) + (users[item.members[0]].length ? -0.5 : 0.5);
+      item.position =
+        (users[item.members[0]][0] ?? item.vertex?.after[0] ?? 0) + (users[item.members[0]].length ? -0.5 : 0.5);
     }
-    return thin(children.sort((a, b) => a.position - b.position), crossings);
+    return thin(
+      children.sort((a, b) => a.position - b.position),
+      crossings,
+    );
   }
 
   const root = Item.group("", nest(leaves, 0));
@@ -90,7 +121,11 @@ function buildTree(vertices) {
   return { root, leaves };
 }
 
-/** A vertex without a scope takes what its neighbours have in common. @param {Vertex[]} vertices @param {number[][]} users */
+/**
+ * A vertex without a scope takes what its neighbours have in common.
+ * @param {Vertex[]} vertices
+ * @param {number[][]} users
+ */
 function inferScopes(vertices, users) {
   // The caches of a decoder belong in their layers, but a few ports are best seen at the top.
   const hidesPorts = vertices.filter((vertex) => vertex.isPort).length > 8;
@@ -104,9 +139,15 @@ function inferScopes(vertices, users) {
   return vertices.map((vertex, index) => (scopes[index] ??= common(vertex.after) ?? []));
 }
 
-/** For each vertex, how many earlier results are still wanted there. @param {number[][]} users */
+/**
+ * For each vertex, how many earlier results are still wanted there.
+ * @param {number[][]} users
+ */
 function countCrossings(users) {
-  const ending = groupBy(users.filter((readers) => readers.length), most);
+  const ending = groupBy(
+    users.filter((readers) => readers.length),
+    most,
+  );
   let live = 0;
   return users.map((readers, index) => {
     const before = live;
@@ -115,21 +156,39 @@ function countCrossings(users) {
   });
 }
 
-/** Regroups siblings until they are no crowd. @param {Item[]} items @param {number[]} crossings @returns {Item[]} */
+/**
+ * Regroups siblings until they are no crowd.
+ * @param {Item[]} items
+ * @param {number[]} crossings
+ * @returns {Item[]}
+ */
 function thin(items, crossings) {
   if (items.length <= CROWD) return items;
   const ports = items.filter((item) => item.vertex?.isPort);
-  if (ports.length > 0 && ports.length <= 8) return [...ports, ...thin(items.filter((it) => !it.vertex?.isPort), crossings)];
+  if (ports.length > 0 && ports.length <= 8)
+    return [
+      ...ports,
+      ...thin(
+        items.filter((it) => !it.vertex?.isPort),
+        crossings,
+      ),
+    ];
   const gathered = gatherRepeats(items, crossings);
   if (gathered.length <= CROWD) return gathered;
   /** @type {Item[][]} */
   const runs = [];
-  gathered.forEach((item, at) => (item.vertex && gathered[at - 1]?.vertex ? runs[runs.length - 1].push(item) : runs.push([item])));
+  gathered.forEach((item, at) =>
+    item.vertex && gathered[at - 1]?.vertex ? runs[runs.length - 1].push(item) : runs.push([item]),
+  );
   const wrapped = runs.flatMap((run) => (run.length < 4 ? run : cut(run, crossings)));
   return wrapped.length <= CROWD ? wrapped : cut(wrapped, crossings);
 }
 
-/** Cuts siblings into a few stretches, where the fewest values cross. @param {Item[]} items @param {number[]} crossings */
+/**
+ * Cuts siblings into a few stretches, where the fewest values cross.
+ * @param {Item[]} items
+ * @param {number[]} crossings
+ */
 function cut(items, crossings) {
   const length = Math.max(CROWD, Math.ceil(items.length / 8));
   const width = (/** @type {number} */ at) => crossings[items[at].members[0]];
@@ -145,12 +204,20 @@ function cut(items, crossings) {
   return stretches;
 }
 
-/** `Conv … Relu`. @param {Item[]} items */
+/**
+ * `Conv … Relu`.
+ * @param {Item[]} items
+ */
 function span(items) {
   return `${items[0].title.split(" … ")[0]} … ${items[items.length - 1].title.split(" … ").pop()}`;
 }
 
-/** Gathers each run of like blocks into a group, the longest first. @param {Item[]} items @param {number[]} crossings @returns {Item[]} */
+/**
+ * Gathers each run of like blocks into a group, the longest first.
+ * @param {Item[]} items
+ * @param {number[]} crossings
+ * @returns {Item[]}
+ */
 function gatherRepeats(items, crossings, depth = 0) {
   const repeat = depth < 16 && longestRepeat(items.map((item) => item.signature));
   if (!repeat) return items;
@@ -172,15 +239,29 @@ function gatherRepeats(items, crossings, depth = 0) {
   ];
 }
 
-/** Cuts a long chain of repeats into equal lengths. @param {Item[]} blocks @returns {Item[]} */
+/**
+ * Cuts a long chain of repeats into equal lengths.
+ * @param {Item[]} blocks
+ * @returns {Item[]}
+ */
 function chain(blocks) {
   if (blocks.length <= LONGEST_CHAIN) return blocks;
   const length = Math.ceil(Math.sqrt(blocks.length));
   const pieces = groupBy(blocks.keys(), (at) => Math.floor(at / length)).values();
-  return chain([...pieces].map((ats) => Item.group(`${ats[0] + 1} to ${ats[ats.length - 1] + 1}`, ats.map((at) => blocks[at]))));
+  return chain(
+    [...pieces].map((ats) =>
+      Item.group(
+        `${ats[0] + 1} to ${ats[ats.length - 1] + 1}`,
+        ats.map((at) => blocks[at]),
+      ),
+    ),
+  );
 }
 
-/** The run of repeats that covers the most, with the shortest period. @param {string[]} signatures */
+/**
+ * The run of repeats that covers the most, with the shortest period.
+ * @param {string[]} signatures
+ */
 function longestRepeat(signatures) {
   const numbers = new Map(signatures.map((signature, at) => [signature, at]));
   const codes = signatures.map((signature) => numbers.get(signature));
@@ -207,7 +288,10 @@ function adopt(group) {
   }
 }
 
-/** An edge joins the two siblings that hold its ends, and passes the borders of the groups below them. @param {Item[]} leaves */
+/**
+ * An edge joins the two siblings that hold its ends, and passes the borders of the groups below them.
+ * @param {Item[]} leaves
+ */
 function liftEdges(leaves) {
   const paths = leaves.map((leaf) => leaf.path());
   leaves.forEach((leaf, index) => {

@@ -1,6 +1,9 @@
 // The head of the page, and the order of its sections.
 
-/** @param {Findings} report @param {Part} part */
+/**
+ * @param {Findings} report
+ * @param {Part} part
+ */
 function showSummary({ source, losses }, part) {
   const [{ steps, timing }, roof] = [part, part.roof.rates.best];
   const [cost, kernels] = [runCost(part), steps.filter((step) => step.kind === "kernel")];
@@ -18,14 +21,27 @@ function showSummary({ source, losses }, part) {
       [`${timing.kind} time`, duration(cost.ms)],
       ["arithmetic", scaled(cost.flops, "FLOP")],
       ["rate", isMeasured && `${rounded(rate(cost.flops, cost.ms))} GFLOP/s`],
-      ["of the roof", isMeasured && percent(sum(kernels.map((step) => roofTime(step, roof))) / cost.ms)],
+      [
+        "of the roof",
+        isMeasured && percent(sum(kernels.map((step) => Math.min(step.ms, roofTime(step, roof)))) / cost.ms),
+      ],
       ["weights", size(part.weight_bytes)],
       ["activations", size(part.memory.arena_bytes)],
     ]),
-    html("p", "faint", `${method} for ${part.entry === "main" ? "" : `the entry ${part.entry} with `}${given || "no inputs"}.`, sizes.length > 0 && ` --dim sets ${sizes.slice(0, 6).join(", ")}.`),
+    html(
+      "p",
+      "faint",
+      `${method} for ${part.entry === "main" ? "" : `the entry ${part.entry} with `}${given || "no inputs"}.`,
+      sizes.length > 0 && ` --dim sets ${sizes.slice(0, 6).join(", ")}.`,
+    ),
     ...losses.map((loss) => html("p", "faint", `${loss}.`)),
-    !isMeasured && html("p", "warning", `Times are predicted by the cost model, not measured, since ${timing.reason}.`),
-    part.has_guesses && html("p", "warning", `Data decides some sizes or conditions, so memory${isMeasured ? " rests" : " and times rest"} on guesses.`),
+    !isMeasured && html("p", "warning", `Times are predicted by the cost model, not measured: ${timing.reason}.`),
+    part.has_guesses &&
+      html(
+        "p",
+        "warning",
+        `Data decides some sizes or conditions, so memory${isMeasured ? " rests" : " and times rest"} on guesses.`,
+      ),
   );
 }
 
@@ -47,7 +63,10 @@ function showReport(report) {
   document.title = `${printable(report.file)} · Onrush`;
   fill(byId("title"), report.file);
   const origin = description.producer ? `from ${description.producer}, ` : "";
-  fill(byId("subtitle"), `${origin}compiled to ${size(description.bytes)} by ${description.compiler} for ${parts.length > 1 ? "" : name(parts[0])}`);
+  fill(
+    byId("subtitle"),
+    `${origin}compiled to ${size(description.bytes)} by ${description.compiler} for ${parts.length > 1 ? "" : name(parts[0])}`,
+  );
   fill(chooser, ...parts.map((part) => html("option", "", name(part)))).hidden = parts.length === 1;
   chooser.onchange = () => choose(parts[chooser.selectedIndex]);
   choose(parts.find((part) => part.timing.kind === "measured") ?? parts[0]);

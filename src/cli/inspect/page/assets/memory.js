@@ -1,8 +1,15 @@
 // The bytes that are live at each step of the plan.
 
-const MEMORY_KINDS = new Map([["activations", "activations"], ["results", "outputs and caches"], ["staging", "streamed weights"]]);
+const MEMORY_KINDS = new Map([
+  ["activations", "activations"],
+  ["results", "outputs and caches"],
+  ["staging", "streamed weights"],
+]);
 
-/** @param {Part} part @param {Graphs} graphs */
+/**
+ * @param {Part} part
+ * @param {Graphs} graphs
+ */
 function showMemory(part, graphs) {
   const { steps, memory } = part;
   const shown = [...steps.keys()].filter((at) => toneOf(steps[at]) !== "port");
@@ -16,11 +23,22 @@ function showMemory(part, graphs) {
   const describe = (/** @type {number} */ place) => {
     const { name, nodes } = steps[shown[place]];
     const parts = series.map(({ kind, bytes }) => `${size(bytes[place])} of ${MEMORY_KINDS.get(kind)}`);
-    fill(readout, `Step ${place + 1}, ${name}${nodes.length ? ` (${tail(nodes[nodes.length - 1], 70)})` : ""}: ${parts.join(", ")}.`);
+    fill(
+      readout,
+      `Step ${place + 1}, ${name}${nodes.length ? ` (${tail(nodes[nodes.length - 1], 70)})` : ""}: ${parts.join(", ")}.`,
+    );
   };
   fill(
     byId("memory"),
-    html("div", "bar", html("h2", "", "Memory"), legend(series.map(({ kind }) => kind), (kind) => MEMORY_KINDS.get(kind) ?? kind)),
+    html(
+      "div",
+      "bar",
+      html("h2", "", "Memory"),
+      legend(
+        series.map(({ kind }) => kind),
+        (kind) => MEMORY_KINDS.get(kind) ?? kind,
+      ),
+    ),
     figures([
       ["live at the peak", size(peak)],
       ["live activations at most", size(most(memory.activations))],
@@ -52,18 +70,34 @@ function memoryChart(series, totals, onhover, onclick) {
   const areas = [...series].reverse().map(({ kind, bytes }) => {
     const outline = stack.map((total, place) => `V${y(total).toFixed(1)}H${x(place + 1).toFixed(1)}`).join("");
     bytes.forEach((own, place) => (stack[place] -= own));
-    const floor = stack.map((total, place) => `V${y(total).toFixed(1)}H${x(place).toFixed(1)}`).reverse().join("");
+    const floor = stack
+      .map((total, place) => `V${y(total).toFixed(1)}H${x(place).toFixed(1)}`)
+      .reverse()
+      .join("");
     return svg("path", { class: `area ${kind}`, d: `M${left} ${bottom}${outline}${floor}z` });
   });
   const levels = Array.from({ length: lines + 1 }, (_, line) => line * unit).flatMap((bytes) => [
     svg("path", { class: "grid", d: `M${left} ${y(bytes)}H${right}` }),
     svg("text", { class: "small", x: left - 5, y: y(bytes) + 4, "text-anchor": "end" }, size(bytes)),
   ]);
-  const numbers = [...totals.keys()].filter((place) => (place + 1) % stride === 0).map((place) => {
-    return svg("text", { class: "small", x: x(place + 0.5), y: bottom + 14, "text-anchor": "middle" }, String(place + 1));
-  });
+  const numbers = [...totals.keys()]
+    .filter((place) => (place + 1) % stride === 0)
+    .map((place) => {
+      return svg(
+        "text",
+        { class: "small", x: x(place + 0.5), y: bottom + 14, "text-anchor": "middle" },
+        String(place + 1),
+      );
+    });
   const cursor = svg("path", { class: "cursor" });
-  const chart = svg("svg", { class: "chart", viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": "Memory by step" }, ...levels, ...numbers, ...areas, cursor);
+  const chart = svg(
+    "svg",
+    { class: "chart", viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": "Memory by step" },
+    ...levels,
+    ...numbers,
+    ...areas,
+    cursor,
+  );
 
   const point = (/** @type {number} */ place) => {
     cursor.setAttribute("d", `M${x(place + 0.5)} ${top}V${bottom}`);
@@ -80,7 +114,10 @@ function memoryChart(series, totals, onhover, onclick) {
   return chart;
 }
 
-/** The least of 1, 2, 5, 10, 20, ... that is at least the value. @param {number} value */
+/**
+ * The least of 1, 2, 5, 10, 20, ... that is at least the value.
+ * @param {number} value
+ */
 function roundStep(value) {
   const decade = 10 ** Math.floor(Math.log10(Math.max(value, 1)));
   return ([1, 2, 5].find((factor) => factor * decade >= value) ?? 10) * decade;

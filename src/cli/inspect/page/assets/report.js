@@ -35,7 +35,7 @@
  * @property {boolean} has_guesses
  * @property {{kind: "measured", runs: number, place: string, moves: Move[]} | {kind: "predicted", reason: string}} timing
  * @property {{rates: {best: Roof}, basis: string}} roof
- * @property {{name: string, dtype: string, size: number}[]} weights
+ * @property {[name: string, dtype: string, bytes: number][]} weights
  * @property {number} weight_bytes
  * @property {Budget | null} budget
  * @property {SparsityNote[]} sparsity
@@ -76,33 +76,65 @@
  * @property {{name: string, needs: number | null}[]} left_out
  */
 
-/** @param {Cost[]} costs @returns {Cost} */
+/**
+ * @param {Cost[]} costs
+ * @returns {Cost}
+ */
 function totalCost(costs) {
   const total = (/** @type {keyof Cost} */ key) => sum(costs.map((cost) => cost[key]));
   return { calls: total("calls"), flops: total("flops"), bytes: total("bytes"), ms: total("ms") };
 }
 
-/** All that takes time in a run. @param {Part} part @returns {Cost} */
+/**
+ * All that takes time in a run.
+ * @param {Part} part
+ * @returns {Cost}
+ */
 function runCost(part) {
   return totalCost([...part.steps.filter((step) => step.kind === "kernel"), ...movesOf(part)]);
 }
 
-/** The steps that only move bytes, by kind. @param {Part} part @returns {Move[]} */
+/**
+ * The steps that only move bytes, by kind.
+ * @param {Part} part
+ * @returns {Move[]}
+ */
 function movesOf({ steps, timing }) {
   if (timing.kind === "measured") return timing.moves;
-  const kinds = groupBy(steps.filter((step) => step.kind === "move" && step.calls > 0), (step) => step.name);
+  const kinds = groupBy(
+    steps.filter((step) => step.kind === "move" && step.calls > 0),
+    (step) => step.name,
+  );
   return [...kinds].map(([kernel, some]) => ({ ...totalCost(some), kernel }));
 }
 
-/** The class that colours a step. @param {{kind: StepKind, name: string}} step */
+/**
+ * The class that colours a step.
+ * @param {{kind: StepKind, name: string}} step
+ */
 function toneOf({ kind, name }) {
   if (kind === "input" || kind === "output") return "port";
   return kind === "kernel" ? (/^[a-z]+/.exec(name)?.[0] ?? "map") : kind;
 }
 
-/** The least time that the roof allows, in milliseconds. @param {Cost} cost @param {Roof} roof */
+/**
+ * The least time that the roof allows, in milliseconds.
+ * @param {Cost} cost
+ * @param {Roof} roof
+ */
 function roofTime({ flops, bytes }, roof) {
   return Math.max(flops / roof.gflops, bytes / roof.gb_per_s) / 1e6;
+}
+
+/**
+ * For each vertex of a graph, those that read from it.
+ * @param {{after: number[]}[]} vertices
+ */
+function usersOf(vertices) {
+  /** @type {number[][]} */
+  const users = vertices.map(() => []);
+  vertices.forEach((vertex, index) => vertex.after.forEach((source) => users[source].push(index)));
+  return users;
 }
 
 /** @param {number[]} numbers */
@@ -110,7 +142,10 @@ function sum(numbers) {
   return numbers.reduce((total, number) => total + number, 0);
 }
 
-/** The greatest, or 0. Spreading a long list into `Math.max` would overflow the stack. @param {number[]} numbers */
+/**
+ * The greatest, or 0. Spreading a long list into `Math.max` would overflow the stack.
+ * @param {number[]} numbers
+ */
 function most(numbers) {
   return numbers.reduce((greatest, number) => Math.max(greatest, number), 0);
 }

@@ -2,7 +2,10 @@
 
 /** @typedef {Node | string | false | null | undefined} Content */
 
-/** Spells out controls, and the invisible characters that reorder or hide text. @param {string} text */
+/**
+ * Spells out controls, and the invisible characters that reorder or hide text.
+ * @param {string} text
+ */
 function printable(text) {
   const steering = /[\p{Cc}\u061c\u200b\u200e\u200f\u2028-\u202e\u2060-\u206f\ufeff\u{e0000}-\u{e007f}]/gu;
   return text.replace(steering, (character) => `\\u{${character.codePointAt(0)?.toString(16)}}`);
@@ -33,7 +36,11 @@ function html(tag, classes, ...contents) {
   return fill(element, ...contents);
 }
 
-/** @param {string} tag @param {Record<string, string | number>} attributes @param {Content[]} contents */
+/**
+ * @param {string} tag
+ * @param {Record<string, string | number>} attributes
+ * @param {Content[]} contents
+ */
 function svg(tag, attributes, ...contents) {
   const element = document.createElementNS("http://www.w3.org/2000/svg", tag);
   for (const [name, value] of Object.entries(attributes)) element.setAttribute(name, String(value));
@@ -45,7 +52,10 @@ function byId(id) {
   return /** @type {HTMLElement} */ (document.getElementById(id));
 }
 
-/** @param {string} label @param {() => void} onclick */
+/**
+ * @param {string} label
+ * @param {() => void} onclick
+ */
 function button(label, onclick) {
   return Object.assign(html("button", "", label), { onclick });
 }
@@ -55,17 +65,31 @@ function definitions(pairs) {
   return pairs.filter(([, value]) => value).flatMap(([term, value]) => [html("dt", "", term), html("dd", "", value)]);
 }
 
-/** A row of large figures. @param {[string, Content][]} pairs */
+/**
+ * A row of large figures.
+ * @param {[string, Content][]} pairs
+ */
 function figures(pairs) {
-  return html("dl", "figures", ...pairs.filter(([, value]) => value).map((pair) => html("div", "", ...definitions([pair]))));
+  return html(
+    "dl",
+    "figures",
+    ...pairs.filter(([, value]) => value).map((pair) => html("div", "", ...definitions([pair]))),
+  );
 }
 
-/** @param {Iterable<string>} tones @param {(tone: string) => string} name */
+/**
+ * @param {Iterable<string>} tones
+ * @param {(tone: string) => string} name
+ */
 function legend(tones, name = (tone) => tone) {
   return html("div", "legend", ...[...tones].map((tone) => html("span", `swatch ${tone}`, name(tone))));
 }
 
-/** A percentage over a bar of that length. @param {number} fraction @param {string} tone */
+/**
+ * A percentage over a bar of that length.
+ * @param {number} fraction
+ * @param {string} tone
+ */
 function shareBar(fraction, tone = "") {
   const bar = html("span", `share ${tone}`, percent(fraction));
   bar.style.setProperty("--share", percent(fraction));
@@ -111,12 +135,19 @@ function column(title, value, format) {
   return { title, value, show: (/** @type {T} */ row) => format(value(row)) };
 }
 
-/** Three significant digits, or all before the point. @param {number} value */
+/**
+ * Three significant digits, or all before the point.
+ * @param {number} value
+ */
 function rounded(value) {
   return Number.isFinite(value) ? value.toFixed(value < 9.995 ? 2 : value < 99.95 ? 1 : 0) : "–";
 }
 
-/** `1.50 GFLOP`. @param {number} value @param {string} unit */
+/**
+ * `1.50 GFLOP`.
+ * @param {number} value
+ * @param {string} unit
+ */
 function scaled(value, unit) {
   const power = Math.min(4, Math.floor(Math.log10(Math.max(value, 1)) / 3));
   return `${power ? rounded(value / 1000 ** power) : Math.round(value)} ${["", "k", "M", "G", "T"][power]}${unit}`;
@@ -132,7 +163,11 @@ function duration(ms) {
   return ms < 1 ? `${rounded(ms * 1e3)} µs` : ms < 1e3 ? `${rounded(ms)} ms` : `${rounded(ms / 1e3)} s`;
 }
 
-/** In billions a second. @param {number} amount @param {number} ms */
+/**
+ * In billions a second.
+ * @param {number} amount
+ * @param {number} ms
+ */
 function rate(amount, ms) {
   return ms > 0 ? amount / ms / 1e6 : 0;
 }
@@ -142,12 +177,20 @@ function percent(fraction) {
   return `${(100 * (fraction || 0)).toFixed(1)}%`;
 }
 
-/** `1 kernel`, `7,425 nodes`. @param {number} number @param {string} noun */
+/**
+ * `1 kernel`, `7,425 nodes`.
+ * @param {number} number
+ * @param {string} noun
+ */
 function count(number, noun) {
   return `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : noun.endsWith("ch") ? "es" : "s"}`;
 }
 
-/** At most `length` characters of the end, which tells names apart. @param {string} text @param {number} length */
+/**
+ * At most `length` characters of the end, which tells names apart.
+ * @param {string} text
+ * @param {number} length
+ */
 function tail(text, length) {
   const characters = [...printable(text)];
   return characters.length > length ? `…${characters.slice(1 - length).join("")}` : characters.join("");
