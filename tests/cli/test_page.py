@@ -87,7 +87,7 @@ def test_a_node_and_its_kernel_select_each_other(page):
 
 @pytest.mark.parametrize("name", ["/net/layer.{layer}/{operator}", "node_{operator}_{layer}"])
 def test_seven_thousand_nodes_start_as_a_few_boxes_and_each_can_be_found(page, name):
-    shown = page(perceptron("m.onnx", layers=2400, width=4, name=name), "--no-run", "--disable", "simplify")
+    shown = page(perceptron("m.onnx", layers=2400, width=4, name=name), "--no-run", "--disable", "simplify,sparsity")
     assert figures(shown, "summary")["ONNX nodes"] == "7,200"
     assert len(shown.each("#before .box")) < 150 and len(shown.each("#after .box")) < 150
     assert any("2400 × " in title for title in boxes(shown, "#before .box"))  # noqa: RUF001
