@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pages
 import pytest
-from pages import ROOT
+from pages import ROOT, TARGET
 
 
 @dataclass
@@ -42,3 +42,13 @@ def user(tmp_path):
     env = {name: value for name, value in os.environ.items() if not name.startswith(hints)}
     yield User(tmp_path, env | {"XDG_CACHE_HOME": str(tmp_path / "cache")})
     shutil.rmtree(tmp_path)
+
+
+@pytest.fixture
+def repository(user):
+    """The URL of the working tree as one commit. Its hash depends on the files alone, so Cargo builds them once."""
+    repository = TARGET / "tmp/install.git"
+    user.env |= {f"GIT_{who}_DATE": "2000-01-01T00:00Z" for who in ("AUTHOR", "COMMITTER")}
+    git = f"git --git-dir='{repository}' --work-tree='{ROOT}' -c user.name=test -c user.email=test@localhost"
+    user.shell(f"rm -rf '{repository}'; git init -q --bare '{repository}'; {git} add -A; {git} commit -qm snapshot")
+    return repository.as_uri()

@@ -12,14 +12,8 @@ QUICK = ["--debug"] + [
 ]
 
 
-def test_the_programs_install_and_run_the_readme(user):
-    # The working tree as one commit, whose hash depends on the files alone, so that Cargo builds them once.
-    repository = TARGET / "tmp/install.git"
-    user.env |= {f"GIT_{who}_DATE": "2000-01-01T00:00Z" for who in ("AUTHOR", "COMMITTER")}
-    git = f"git --git-dir='{repository}' --work-tree='{ROOT}' -c user.name=test -c user.email=test@localhost"
-    user.shell(f"rm -rf '{repository}'; git init -q --bare '{repository}'; {git} add -A; {git} commit -qm snapshot")
-
-    user.env |= {"URL": repository.as_uri(), "CARGO_INSTALL_ROOT": str(user.folder), "CARGO_TARGET_DIR": str(TARGET)}
+def test_the_programs_install_and_run_the_readme(user, repository):
+    user.env |= {"URL": repository, "CARGO_INSTALL_ROOT": str(user.folder), "CARGO_TARGET_DIR": str(TARGET)}
     flags = " ".join(QUICK) if os.environ.get("PROFILE") == "dev" else ""
     user.shell(f'cargo() {{ command cargo "$@" {flags}; }}\n' + user.example("cargo install"))
     assert sorted(path.name for path in user.folder.glob("bin/*")) == ["onrush", "onrush-generate", "onrush-run"]
