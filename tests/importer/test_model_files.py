@@ -88,6 +88,8 @@ BAD_INPUTS = bad.bad_inputs() | {
     ),
     "axis_out_of_range": BadInput(model([make_node("Softmax", ["x"], ["y"], axis=2)]), "invalid.*Softmax.*axis 2"),
     "attribute_of_wrong_kind": BadInput(model([make_node("Softmax", ["x"], ["y"], axis="last")]), "'axis'.*integer"),
+    "unknown_attribute": BadInput(model([make_node("Softmax", ["x"], ["y"], dim=0)]), "'dim' is unknown.*has axis"),
+    "unknown_input": BadInput(model([make_node("Relu", ["x", "", "x"], ["y"])]), "'x' is unknown.*at most 1"),
     "impossible_reshape": BadInput(
         model([make_node("Reshape", ["x", "to"], ["y"])], [ints("to", [5, -1])]), r"invalid.*\[1, 16\].*\[5, -1\]"
     ),

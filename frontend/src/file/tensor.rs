@@ -92,7 +92,7 @@ impl ModelFile {
         Ok(match dtype.bits() {
             8.. => Weight::new(name, Tensor::new(dtype, &shape, bytes)),
             // Any byte but 0 is true in a file, while kernels rely on 1.
-            1 => Weight::map(ScalarOp::Cast(dtype), &[Weight::new(name, Tensor::new(DType::U8, &shape, bytes))]),
+            1 => Weight::new(name, Tensor::new(DType::U8, &shape, bytes)).cast(dtype),
             _ => unpack(Weight::new(name, Tensor::new(DType::U8, &[held], bytes)), dtype, count).reshape(&shape),
         })
     }

@@ -121,6 +121,7 @@ impl<'a> Names<'a> {
             Some(Callee::Function(function)) => self.call(function, node, inputs)?,
             Some(Callee::Operator(operator)) => {
                 let opset = self.opset(node)?;
+                ops::check_signature(node)?;
                 let results = operator(Node { proto: node, inputs: &inputs, opset, names: self })?.0;
                 builder.check()?;
                 results

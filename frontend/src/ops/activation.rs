@@ -14,7 +14,7 @@ operators! {
     "HardSigmoid" => |node| formula(node, |x| hard_sigmoid(x, node.get("alpha", 0.2), node.get("beta", 0.5))),
     "HardSwish" => |node| formula(node, |x| x * hard_sigmoid(x, 1.0 / 6.0, 0.5)),
     "Hardmax" => hardmax,
-    "LeakyRelu" => |node| formula(node, |x| x.lt(0).select(x * node.get("alpha", 0.01), x)),
+    "LeakyRelu" => |node| formula(node, |x| leaky_relu(x, node.get("alpha", 0.01))),
     "LogSoftmax" => |node| softmax_axes(node).and_then(|axes| formula(node, |x| x.log_softmax(&axes))),
     "Mish" => |node| formula(node, |x| x * softplus(x).tanh()),
     "PRelu" => |node| node.inputs().map(|[x, slope]| x.lt(0).select(x * slope.broadcast_to(&x.shape()), x)),
@@ -24,7 +24,7 @@ operators! {
     "Sigmoid" => |node| formula(node, Tensor::sigmoid),
     "Softmax" => softmax,
     "Softplus" => |node| formula(node, softplus),
-    "Softsign" => |node| formula(node, |x| x / (x.abs() + 1.0)),
+    "Softsign" => |node| formula(node, softsign),
     "SwiGLU" => |node| gated(node, |x| swish(x, node.get("alpha", 1.0))),
     "Swish" => |node| formula(node, |x| swish(x, node.get("alpha", 1.0))),
     "ThresholdedRelu" => |node| formula(node, |x| x.gt(node.get("alpha", 1.0)).select(x, 0)),
@@ -44,12 +44,12 @@ pub fn named(
         "clip" => (&[f64::NEG_INFINITY, f64::INFINITY], |x, low, high| x.clamp(low, high)),
         "elu" => (&[1.0], |x, alpha, _| elu(x, alpha)),
         "hardsigmoid" => (&[0.2, 0.5], hard_sigmoid),
-        "leakyrelu" => (&[0.01], |x, alpha, _| x.lt(0).select(x * alpha, x)),
+        "leakyrelu" => (&[0.01], |x, alpha, _| leaky_relu(x, alpha)),
         "relu" => (&[], |x, _, _| x.max(0)),
         "scaledtanh" => (&[1.0, 1.0], |x, alpha, beta| (x * beta).tanh() * alpha),
         "sigmoid" => (&[], |x, _, _| x.sigmoid()),
         "softplus" => (&[], |x, _, _| softplus(x)),
-        "softsign" => (&[], |x, _, _| x / (x.abs() + 1.0)),
+        "softsign" => (&[], |x, _, _| softsign(x)),
         "tanh" => (&[], |x, _, _| x.tanh()),
         "thresholdedrelu" => (&[1.0], |x, alpha, _| x.gt(alpha).select(x, 0)),
         _ => return Err(unsupported!("its activation {} is not supported", Quoted(name))),
@@ -59,8 +59,16 @@ pub fn named(
     Ok(Box::new(move |x| formula(x, alpha, beta)))
 }
 
-pub fn elu(x: Tensor, alpha: f64) -> Tensor {
+fn elu(x: Tensor, alpha: f64) -> Tensor {
     x.lt(0).select(x.expm1() * alpha, x)
+}
+
+pub fn leaky_relu(x: Tensor, alpha: f64) -> Tensor {
+    x.lt(0).select(x * alpha, x)
+}
+
+fn softsign(x: Tensor) -> Tensor {
+    x / (x.abs() + 1.0)
 }
 
 fn celu(node: Node) -> Result<Tensor> {
@@ -68,12 +76,12 @@ fn celu(node: Node) -> Result<Tensor> {
     formula(node, |x| x.max(0) + ((x / alpha).expm1() * alpha).min(0))
 }
 
-pub fn hard_sigmoid(x: Tensor, alpha: f64, beta: f64) -> Tensor {
+fn hard_sigmoid(x: Tensor, alpha: f64, beta: f64) -> Tensor {
     (x * alpha + beta).clamp(0, 1)
 }
 
 /// `log(1 + exp(x))`, without overflow.
-pub fn softplus(x: Tensor) -> Tensor {
+fn softplus(x: Tensor) -> Tensor {
     x.max(0) + (-x.abs()).exp().log1p()
 }
 

@@ -23,8 +23,12 @@ pub fn convolve<'a>(node: Node<'a>, x: Tensor<'a>, filters: Tensor<'a>) -> Resul
 pub fn conv(node: Node) -> Result<Tensor> {
     let [x, filters] = node.inputs()?;
     let y = convolve(node, x.widened(), filters.widened())?;
-    let bias = node.optional(2).map(|bias| bias.widened().expect_shape(&[y.size(1)], "the bias").along(1, y.rank()));
-    Ok(bias.map_or(y, |bias| y + bias).cast(x.dtype()))
+    Ok(biased(y, node.optional(2)).cast(x.dtype()))
+}
+
+/// Adds a bias, if there is one, with a value for each channel.
+pub fn biased<'a>(y: Tensor<'a>, bias: Option<Tensor<'a>>) -> Tensor<'a> {
+    bias.map_or(y, |bias| y + bias.widened().expect_shape(&[y.size(1)], "the bias").along(1, y.rank()))
 }
 
 fn global_pool<'a>(node: Node<'a>, pool: impl FnOnce(Tensor<'a>, &[usize]) -> Tensor<'a>) -> Result<Tensor<'a>> {

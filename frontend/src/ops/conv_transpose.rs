@@ -92,8 +92,7 @@ fn conv_transpose(node: Node) -> Result<Tensor> {
         .transpose(&order.collect_vec())
         .reshape(&[x.size(0), filters.size(1) * groups].into_iter().chain(whole).collect_vec());
     let y = axes.iter().enumerate().fold(y, |y, (at, axis)| y.stride(2 + at, &axis.skipped, 1, &axis.length));
-    let bias = node.optional(2).map(|bias| bias.widened().expect_shape(&[y.size(1)], "the bias").along(1, y.rank()));
-    Ok(bias.map_or(y, |bias| y + bias).cast(x.dtype()))
+    Ok(super::conv::biased(y, node.optional(2)).cast(x.dtype()))
 }
 
 fn axes(node: Node, x: Tensor, filters: Tensor) -> Result<Vec<Axis>> {

@@ -18,13 +18,13 @@ fn causal_conv_with_state(node: Node) -> Result<[Tensor; 2]> {
     ensure!(dilation > 0, "its attribute 'dilation' is {dilation}, but must be positive");
     let groups =
         channels.known().or(filters.size(0).known()).ok_or_else(|| unsupported!("its channels are dynamic"))?;
-    let history = [batch, channels.clone(), builder.size(&((&size - 1) * dilation), "the length of its state")];
+    let history = [batch, channels, builder.size(&((&size - 1) * dilation), "the length of its state")];
     let past =
         node.optional(3).map_or(builder.zeros(x.dtype(), &history), |past| past.expect_shape(&history, "the state"));
     let joined = builder.concat(&[past, x], 2);
     let axis = WindowAxis { size, stride: 1, dilation, before: Dim::ZERO };
     let y = joined.widened().conv(filters.widened(), groups, vec![axis], std::slice::from_ref(&length));
-    let y = node.optional(2).map_or(y, |bias| y + bias.widened().expect_shape(&[channels], "the bias").along(1, 3));
+    let y = super::conv::biased(y, node.optional(2));
     let is_activated = node.choice("activation", &[("none", false), ("silu", true), ("swish", true)])?;
     Ok([if is_activated { swish(y, 1.0) } else { y }.cast(x.dtype()), joined.narrow(2, length, &history[2])])
 }

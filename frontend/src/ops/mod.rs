@@ -1,10 +1,13 @@
 //! ONNX's operators, one file for each family.
 //!
 //! To add an operator, write a function from a [`Node`] to its results, and add a line to the `operators!` table of its
-//! file. The function serves every version of the operator, and asks `node.opset` where they differ.
+//! file and one to `signatures.txt`. The function serves every version of the operator, and asks `node.opset` where
+//! they differ.
 
 use std::collections::HashMap;
 use std::sync::LazyLock;
+
+pub use signature::check_signature;
 
 use crate::error::Result;
 use crate::import::{Node, Outputs};
@@ -56,6 +59,7 @@ mod search;
 mod sequence;
 mod shape;
 mod signal;
+mod signature;
 mod slice;
 mod suppression;
 mod training;

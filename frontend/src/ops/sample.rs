@@ -176,7 +176,7 @@ fn deform_conv(node: Node) -> Result<Tensor> {
     let point = onrush_ir::graph::WindowAxis { size: Dim::ONE, stride: 1, dilation: 1, before: Dim::ZERO };
     let filters = filters.widened().merge_axes(1..4).with_trailing_axes(2);
     let y = seen.conv(filters, node.get("group", 1), vec![point; 2], &window.positions);
-    Ok(node.optional(3).map_or(y, |bias| y + bias.widened().along(1, 4)).cast(image.dtype()))
+    Ok(super::conv::biased(y, node.optional(3)).cast(image.dtype()))
 }
 
 /// The bins of each region along one axis, and the places in each bin, lie along the axes of

@@ -115,7 +115,8 @@ fn multi_head_attention<'a>(node: Node<'a>) -> Result<[Tensor<'a>; 4]> {
 }
 
 fn group_query_attention<'a>(node: Node<'a>) -> Result<[Tensor<'a>; 4]> {
-    let refused = [(12, "k_scale"), (13, "v_scale"), (14, "q_norm_weight"), (16, "query_seqlens")];
+    let refused =
+        [(12, "k_scale"), (13, "v_scale"), (14, "q_norm_weight"), (15, "k_norm_weight"), (16, "query_seqlens")];
     refuse_options(node, &["sliding_window_cache"], &refused)?;
     let (builder, query) = (node.builder(), node.input(0)?);
     let (heads, groups): (i64, i64) = (node.required("num_heads")?, node.required("kv_num_heads")?);
@@ -177,6 +178,7 @@ fn counted_on<'a>(positions: Tensor<'a>, tokens: &Dim) -> Tensor<'a> {
 }
 
 fn rotary_embedding(node: Node) -> Result<Tensor> {
+    refuse_options(node, &["is_packed_batching"], &[])?;
     let [x, positions, cos, sin] = node.inputs()?;
     let positions = counted_on(positions, &x.size(x.axis(-2)?));
     let heads = match node.get("num_heads", 0) {

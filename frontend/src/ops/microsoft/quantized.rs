@@ -1,6 +1,7 @@
 //! Operators on codes, and products with weights of a few bits.
 
 use super::prelude::*;
+use crate::ops::activation::leaky_relu;
 use crate::ops::cast::decoded;
 use crate::ops::conv::average_pool;
 use crate::ops::quantize::{
@@ -17,7 +18,7 @@ operators! {
     "com.microsoft.QLinearAveragePool" => |node| pool(node, |x| average_pool(node, x)),
     "com.microsoft.QLinearConcat" => qlinear_concat,
     "com.microsoft.QLinearGlobalAveragePool" => |node| pool(node, |x| Ok(x.mean(&(2..x.rank()).collect_vec()))),
-    "com.microsoft.QLinearLeakyRelu" => |node| unary(node, |x| Ok(x.lt(0).select(x * node.get("alpha", 0.01), x))),
+    "com.microsoft.QLinearLeakyRelu" => |node| unary(node, |x| Ok(leaky_relu(x, node.get("alpha", 0.01)))),
     "com.microsoft.QLinearMul" => |node| store(node, 6, 0, load(node, 0)? * load(node, 3)?),
     "com.microsoft.QLinearSigmoid" => |node| unary(node, |x| Ok(x.sigmoid())),
     "com.microsoft.QLinearSoftmax" => qlinear_softmax,
