@@ -3,7 +3,7 @@
 //! [`compile`] turns a model into an artifact, which [`runtime`] loads and runs. [`load`] does both, through a cache.
 //! [`generate`] makes text with a decoder.
 
-#![warn(missing_docs)]
+#![deny(missing_docs)]
 
 mod budget;
 mod cache;

@@ -16,7 +16,7 @@
 //!
 //! An artifact holds machine code. Load only those that you would trust as a shared library.
 
-#![warn(missing_docs)]
+#![deny(missing_docs)]
 
 mod choose;
 mod code;

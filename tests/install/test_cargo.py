@@ -13,7 +13,9 @@ QUICK = ["--debug"] + [
 
 
 def test_the_programs_install_and_run_the_readme(user, repository):
-    user.env |= {"URL": repository, "CARGO_INSTALL_ROOT": str(user.folder), "CARGO_TARGET_DIR": str(TARGET)}
+    user.env |= {"URL": repository, "CARGO_INSTALL_ROOT": str(user.folder), "CARGO_TARGET_DIR": f"{user.folder}/target"}
+    # Only the intermediate files are shared with the checkout, since Cargo moves the programs out of a target folder.
+    user.env["CARGO_BUILD_BUILD_DIR"] = str(TARGET)
     flags = " ".join(QUICK) if os.environ.get("PROFILE") == "dev" else ""
     user.shell(f'cargo() {{ command cargo "$@" {flags}; }}\n' + user.example("cargo install"))
     assert sorted(path.name for path in user.folder.glob("bin/*")) == ["onrush", "onrush-generate", "onrush-run"]

@@ -106,7 +106,7 @@ pub fn write(
     Ok(written)
 }
 
-/// [Writes](write) an artifact of one part and no attachments.
+/// [Writes](write()) an artifact of one part and no attachments.
 pub fn write_one(
     path: &Path,
     manifest: &Manifest,
