@@ -5,7 +5,7 @@ VENV := .venv
 export PATH := $(PATH):$(HOME)/.cargo/bin
 
 .PHONY: bench build check-install demo dist gpu-bundle lint module runner-aarch64 test test-aarch64 wheel
-.PHONY: clean setup setup-python
+.PHONY: clean setup setup-python setup-tests
 
 # The programs, and beside them the C API's include/ and lib/. With --workspace, all targets agree on features and so
 # share their dependencies.
@@ -21,7 +21,7 @@ demo: setup
 	$(BIN)/examples/digits
 
 # All the tests, Rust and Python.
-test: setup-python
+test: setup-tests
 	cargo build --locked --workspace --all-targets
 	cargo test --locked --workspace
 	ln -sf $(abspath $(or $(CARGO_TARGET_DIR),target))/debug/libonrush_native.so python/onrush/_native.abi3.so
@@ -34,10 +34,10 @@ runner-aarch64: setup
 		cargo build --locked --profile $(PROFILE) --target aarch64-unknown-linux-gnu -p onrush-run
 
 # The kernel tests and the digit classifier on that, under qemu.
-test-aarch64: runner-aarch64 setup-python
+test-aarch64: runner-aarch64 setup-tests
 	scripts/check-aarch64 $(dir $(BIN))aarch64-unknown-linux-gnu/$(notdir $(BIN))/onrush-run
 
-lint: setup-python
+lint: setup-tests
 	cargo fmt --all --check
 	$(VENV)/bin/ruff check
 	$(VENV)/bin/ruff format --check
@@ -71,7 +71,7 @@ dist: build
 	scripts/dist $(BIN)
 
 # Follows the README's ways to install, outside the checkout. It needs the network. ARGS go to pytest.
-check-install: dist wheel
+check-install: dist wheel setup-tests
 	PROFILE=$(PROFILE) $(VENV)/bin/pytest -q tests/install $(ARGS)
 
 # The Python package in place, for use with PYTHONPATH=python.
@@ -83,6 +83,9 @@ setup:
 	@scripts/setup
 
 setup-python: setup $(VENV)/requirements-dev.txt
+
+setup-tests: setup-python
+	@scripts/setup tests
 
 $(VENV)/requirements-dev.txt: requirements-dev.txt | setup
 	@scripts/setup python
