@@ -15,6 +15,7 @@ mod grouped;
 mod loops;
 mod peers;
 mod pieces;
+mod pipelines;
 mod product;
 mod ring;
 mod sparse;

@@ -18,6 +18,8 @@ mod cost;
 mod emit;
 mod place;
 mod survey;
+#[cfg(test)]
+mod tests;
 
 use std::ops::Range;
 
