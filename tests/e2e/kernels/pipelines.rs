@@ -30,7 +30,7 @@ impl Sharded {
     /// Compares the outputs, or the refusal, with the interpreter's.
     fn check(&mut self, feed: &[Tensor]) {
         let context = format!("{} ranks, {:?}", self.layers.len(), feed[0].shape());
-        match interpret::run(&self.model, &feed.iter().cloned().map(Some).collect::<Vec<_>>()) {
+        match interpreted(&self.model, feed) {
             Ok(expected) => {
                 let found = self.job.run(feed).unwrap_or_else(|error| panic!("{error}, with {context}"));
                 found.iter().zip(&expected).for_each(|(found, expected)| assert_close(found, expected, 1e-3, &context));
@@ -212,7 +212,7 @@ fn each_cache_stays_on_its_stage_and_a_replaced_state_reaches_all() {
             let x = random(&mut case.rng, DType::F32, &[3, new, WIDTH as usize]);
             let feed = [vec![x.clone()], states].concat();
             sharded.check(&feed);
-            states = interpret::run(&sharded.model, &feed.into_iter().map(Some).collect::<Vec<_>>()).unwrap();
+            states = interpreted(&sharded.model, &feed).unwrap();
 
             sharded.job.take_traffic();
             assert_close(&sharded.job.step(&[("x0", &x)]).unwrap()[0], &states.pop().unwrap(), 1e-3, shard);

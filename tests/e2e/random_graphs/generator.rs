@@ -64,10 +64,15 @@ pub struct Generator {
 
 impl Generator {
     /// With `special`, some runs have NaN and infinities among their inputs.
-    pub fn case(mut rng: Rng, special: bool) -> Case {
+    pub fn case(rng: Rng, special: bool) -> Case {
+        Generator::longer_case(rng, special, 0)
+    }
+
+    /// The same with so many more steps.
+    pub fn longer_case(mut rng: Rng, special: bool, more: usize) -> Case {
         let mut sizes = [(); RUNS].map(|()| [9, 17, SIZES.len()].map(|choices| SIZES[rng.usize(..choices)]));
         sizes[0][rng.usize(..3)] = 0;
-        let is_large = rng.u8(..5) == 0;
+        let is_large = rng.u8(..5) == 0 && more == 0;
         sizes[RUNS - 2..].iter_mut().filter(|_| is_large).for_each(|sizes| sizes[2] = LARGE_SIZES[rng.usize(..8)]);
         let inputs = vec![Type::new(DType::Bool, [0, 1, 2].map(symbol))];
         let mut generator =
@@ -76,7 +81,7 @@ impl Generator {
         let first = generator.fresh(dtype, &shape);
         generator.pool.push(first);
         let steps = generator.rng.usize(2..if is_large { 6 } else { 14 });
-        generator.grow(steps);
+        generator.grow(steps + more);
         generator.finish(special)
     }
 

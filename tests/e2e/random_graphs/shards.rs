@@ -1,8 +1,9 @@
 //! Random graphs, split over ranks in random ways.
 
 use fastrand::Rng;
-use onrush::pipeline;
+use onrush::{Options, pipeline};
 
+use super::generator::{Case, Generator};
 use super::{assert_agrees, case, seeds};
 use crate::ranks::Job;
 
@@ -20,12 +21,23 @@ const SHARDS: &[&str] = &[
     "pipeline=2,data=2",
 ];
 
-/// A graph is split in the first way that finds something to split in it.
 #[test]
 fn sharded_code_agrees_with_the_interpreter() {
+    check_splits(200..260, SHARDS, case);
+}
+
+/// These graphs are long enough to have a product for each stage.
+#[test]
+fn pipelines_agree_with_the_interpreter() {
+    let case = |seed| (Options::default(), Generator::longer_case(Rng::with_seed(seed), false, 16));
+    check_splits(260..275, &["pipeline=2", "pipeline=3", "pipeline=4"], case);
+}
+
+/// A graph is split in the first way that finds something to split in it.
+fn check_splits(usual: std::ops::Range<u64>, shards: &[&str], case: fn(u64) -> (Options, Case)) {
     let is_split = |&seed: &u64| {
         let ((mut options, case), file) = (case(seed), tempfile::NamedTempFile::new().unwrap());
-        let mut shards = SHARDS.to_vec();
+        let mut shards = shards.to_vec();
         Rng::with_seed(seed).shuffle(&mut shards);
         shards.into_iter().any(|shard| {
             options.shard = Some(shard.parse().unwrap());
@@ -43,7 +55,7 @@ fn sharded_code_agrees_with_the_interpreter() {
             true
         })
     };
-    let outcomes = seeds(200..260).map(|seed| (seed, std::panic::catch_unwind(|| is_split(&seed)).ok()));
+    let outcomes = seeds(usual).map(|seed| (seed, std::panic::catch_unwind(|| is_split(&seed)).ok()));
     let outcomes: Vec<_> = outcomes.collect();
     let failed: Vec<u64> = outcomes.iter().filter(|(_, outcome)| outcome.is_none()).map(|(seed, _)| *seed).collect();
     assert!(failed.is_empty(), "seeds {failed:?} failed");
