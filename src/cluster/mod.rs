@@ -35,7 +35,7 @@ mod workload;
 pub use ledger::{Cost, Ledger};
 pub use nodes::Cluster;
 use onrush_passes::Program;
-use onrush_passes::parallel::Mesh;
+use onrush_passes::parallel::{Kind, Mesh};
 pub use prediction::{Prediction, Row};
 pub use probe::{Probe, Rates};
 pub use search::{Candidate, Choice};
@@ -63,7 +63,7 @@ impl Split {
         let whole = Request::Kinds(vec![]);
         let (request, ranks) = options.shard.as_ref().map_or((&whole, 1), |shard| (&shard.0, shard.ranks()));
         if let (Request::Kinds(kinds), None, []) = (request, &options.cluster, &options.typical[..]) {
-            return Ok(Self { mesh: Mesh::new(kinds), choice: None, misfit: None });
+            return Ok(Self { mesh: mesh(kinds, options), choice: None, misfit: None });
         }
         let nominal = Cluster::nominal(&options.target, ranks);
         let planner = Planner::new(program, options.cluster.as_ref().unwrap_or(&nominal).seating(ranks)?, options)?;
@@ -73,4 +73,9 @@ impl Split {
         };
         Ok(Self { misfit: planner.misfit(&trial, choice.is_some()), mesh: trial.mesh, choice })
     }
+}
+
+/// Equal ranks. They want many rows at once if they are GPUs, or may stream their weights.
+fn mesh(kinds: &[(Kind, usize)], options: &Options) -> Mesh {
+    Mesh::new(kinds).wanting_many_rows(options.target.gpu().is_some() || options.budget().is_some())
 }

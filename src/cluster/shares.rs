@@ -77,7 +77,7 @@ impl<'a> Planner<'a> {
     }
 
     fn trial_at(&self, counts: &[(Kind, usize)], speeds: Vec<f64>) -> Result<Trial, Error> {
-        let mesh = Mesh::new(counts).with_speeds(speeds);
+        let mesh = super::mesh(counts, self.options).with_speeds(speeds);
         let sketch = Sketch::of_program(self.program, &mesh, &self.seating, self.options)?;
         let seconds = self.workloads.iter().map(|workload| sketch.call(workload, &self.seating).seconds()).collect();
         let courses = sketch.call(&self.largest, &self.seating).courses;

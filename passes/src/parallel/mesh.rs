@@ -31,6 +31,7 @@ pub struct Mesh {
     counts: [usize; 5],
     /// Of each rank, relative to the others.
     speeds: Vec<f64>,
+    pub(super) wants_many_rows: bool,
 }
 
 impl Mesh {
@@ -38,13 +39,18 @@ impl Mesh {
     pub fn new(kinds: &[(Kind, usize)]) -> Mesh {
         let mut counts = [1; 5];
         kinds.iter().for_each(|&(kind, count)| counts[kind as usize] = count);
-        Mesh { counts, speeds: vec![1.0; counts.iter().product()] }
+        Mesh { counts, speeds: vec![1.0; counts.iter().product()], wants_many_rows: false }
     }
 
     /// The same grid, whose ranks get shares in proportion to these.
     pub fn with_speeds(self, speeds: Vec<f64>) -> Mesh {
         assert_eq!(speeds.len(), self.ranks(), "each rank needs a speed");
         Mesh { speeds, ..self }
+    }
+
+    /// The same grid, for ranks whose products need hundreds of rows to keep busy, and so larger micro-batches.
+    pub fn wanting_many_rows(self, wants_many_rows: bool) -> Mesh {
+        Mesh { wants_many_rows, ..self }
     }
 
     pub fn ranks(&self) -> usize {

@@ -53,7 +53,7 @@ pub fn shard(program: &Program, mesh: &Mesh, ranks: &[usize]) -> Result<Vec<Prog
         if !has_stages {
             return Ok(split.of_rank(rank));
         }
-        let stage = pipeline::stage(program, &mesh.team(Kind::Pipeline, rank), &mesh.team(Kind::Data, rank))?;
+        let stage = pipeline::stage(program, mesh, rank)?;
         Ok(if kinds.is_empty() { stage } else { SplitProgram::new(&stage, mesh, &kinds).of_rank(rank) })
     };
     ranks.iter().map(of_rank).collect()

@@ -1,7 +1,7 @@
 //! Pipelines on ranks whose sends block, against the interpreter.
 
 use onrush_ir::graph::{Carried, If, Loop, Merged};
-use onrush_ir::{Binary, Condition, Fragment, Op, Reducer, Requirement, Unary};
+use onrush_ir::{Binary, Condition, Fragment, MAX_ELEMENTS, Op, Reducer, Requirement, Unary};
 use tempfile::TempPath;
 
 use super::*;
@@ -87,19 +87,30 @@ fn micro_batches_cover_every_batch() {
 
 #[test]
 fn a_micro_batch_is_as_small_as_keeps_the_products_busy() {
-    let mut case = Case::new(0);
-    let x = rows(&mut case);
-    let y = layers(&mut case.graph, &mut case.rng, x, 2);
-    let mut sharded = Sharded::new(case.model(&[y]), &case.options, "pipeline=2");
-    assert_eq!(sharded.layers, [1, 1]);
-    for (batch, length, expected) in
-        [(8, 32, vec![1; 8]), (8, 4, vec![8]), (7, 14, vec![3, 3, 1]), (32, 40, vec![2; 16])]
-    {
-        sharded.job.take_traffic();
-        sharded.check(&case.feed([batch, length, 0]));
-        let sends = sharded.job.take_traffic().into_iter().filter(|sent| sent.rank == 1 && sent.kind == "send");
-        assert_eq!(sends.map(|sent| sent.bytes as i64 / (length * WIDTH * 4)).collect::<Vec<_>>(), expected);
+    let on_cpus = [(8, 32, vec![1; 8]), (8, 4, vec![8]), (7, 14, vec![3, 3, 1]), (32, 40, vec![2; 16])];
+    let streaming = [(8, 32, vec![8]), (15, 40, vec![8, 7])];
+    for (budget, cases) in [(None, &on_cpus[..]), (Some(1 << 30), &streaming[..])] {
+        let mut case = Case::new(0);
+        let x = rows(&mut case);
+        let y = layers(&mut case.graph, &mut case.rng, x, 2);
+        let model = crate::limits::bound(&case.model(&[y]), [32, 40, WIDTH]);
+        case.options.memory_budget = budget;
+        let mut sharded = Sharded::new(model, &case.options, "pipeline=2");
+        assert_eq!(sharded.layers, [1, 1]);
+        for (batch, length, expected) in cases {
+            sharded.job.take_traffic();
+            sharded.check(&case.feed([*batch, *length, 0]));
+            let sends = sharded.job.take_traffic().into_iter().filter(|sent| sent.rank == 1 && sent.kind == "send");
+            assert_eq!(sends.map(|sent| sent.bytes as i64 / (length * WIDTH * 4)).collect::<Vec<_>>(), *expected);
+        }
     }
+}
+
+#[test]
+fn stages_run_on_gpus() {
+    let mut case = Case::on_gpu(0);
+    let mut sharded = Sharded::new(skipping(&mut case), &case.options, "pipeline=3");
+    [[13, 40, 0], [0, 3, 0]].into_iter().for_each(|sizes| sharded.check(&case.feed(sizes)));
 }
 
 #[test]

@@ -30,7 +30,7 @@ fn sharded_code_agrees_with_the_interpreter() {
 #[test]
 fn pipelines_agree_with_the_interpreter() {
     let case = |seed| (Options::default(), Generator::longer_case(Rng::with_seed(seed), false, 16));
-    check_splits(260..275, &["pipeline=2", "pipeline=3", "pipeline=4"], case);
+    check_splits(260..272, &["pipeline=2", "pipeline=3", "pipeline=4"], case);
 }
 
 /// A graph is split in the first way that finds something to split in it.

@@ -12,8 +12,10 @@ use crate::axes::inverse;
 use crate::estimate::{TYPICAL_SIZE, terms};
 use crate::parallel::{batch, exchange};
 
-/// A micro-batch uses each weight at least so many times, or its products would wait for their weights.
-const LEAST_REUSE: i64 = 32;
+/// A micro-batch should use each weight so many times, or its products would wait for their weights. It takes more to
+/// fill a GPU, or to hide the reading of streamed weights, which each round reads again.
+const FEW_ROWS: i64 = 32;
+const MANY_ROWS: i64 = 256;
 /// With so many micro-batches for each stage after the first, a stage idles for less than 6% of a run.
 const MOST_PER_STAGE: i64 = 16;
 
@@ -23,7 +25,8 @@ pub(super) fn build(old: &Graph, cutter: &Cutter) -> Option<Graph> {
     let (batch, formulas) = (batch::size(old)?, Formulas::new(old));
     let lengths = (0..replicas.size()).map(|replica| replicas.length(&batch, replica)).collect_vec();
     let own = &lengths[replicas.index];
-    let count = formulas.reuse(old).floor_div(LEAST_REUSE * replicas.size() as i64);
+    let reuse = if cutter.wants_many_rows { MANY_ROWS } else { FEW_ROWS };
+    let count = formulas.reuse(old).floor_div(reuse * replicas.size() as i64);
     let size = own.ceil_div(count.min(MOST_PER_STAGE * (pipe.stages() as i64 - 1)).max(1)).max(1);
     let rounds = Rounds::new(own, &size, old.first_free_variable());
 

@@ -32,16 +32,18 @@ use onrush_ir::{Dim, Graph, Type, Value};
 use place::Placement;
 use survey::survey;
 
-use super::mesh::Team;
+use super::mesh::{Kind, Mesh, Team};
 use super::{batch, exchange};
 use crate::Program;
 
-/// The program of one rank, which has this place among the stages and among the replicas that share out the batch.
-pub(super) fn stage(program: &Program, stages: &Team, replicas: &Team) -> Result<Program, String> {
+/// The program of one rank: its stage, for its replica's share of the batch.
+pub(super) fn stage(program: &Program, mesh: &Mesh, rank: usize) -> Result<Program, String> {
+    let [stages, replicas] = &[Kind::Pipeline, Kind::Data].map(|kind| mesh.team(kind, rank));
     let pipe = Pipe::new(stages);
     let layers = balance(program, pipe)?;
     let caches = Caches::settle(program, &layers);
-    let cutter = Cutter { pipe, replicas, layers: &layers, states: &program.states };
+    let cutter =
+        Cutter { pipe, replicas, layers: &layers, states: &program.states, wants_many_rows: mesh.wants_many_rows };
 
     let (mut own, mut is_batch_split) = (program.clone(), false);
     for (name, model) in &mut own.entries {
@@ -108,6 +110,7 @@ struct Cutter<'a> {
     replicas: &'a Team,
     layers: &'a Layers,
     states: &'a [State],
+    wants_many_rows: bool,
 }
 
 impl Cutter<'_> {
