@@ -52,6 +52,16 @@ def assert_matches(model, shard, feeds, *flags):
     return whole, parts
 
 
+def assert_generates_alike(model, shard, flags):
+    asked = ["--prompt", "The old mill", "--max-tokens", 24, "--json", "--seed", 1]
+    asked += ["--temperature", 3]
+    expected = program("onrush-generate", sharded(model, "data=1", *flags), *asked)
+    found = mpirun(ranks_of(shard), sharded(model, shard, *flags), *asked)
+    assert (expected.returncode, found.returncode) == (0, 0), expected.stderr + found.stderr
+    assert json.loads(found.stdout)["ids"] == json.loads(expected.stdout)["ids"]
+    assert len(set(json.loads(found.stdout)["ids"])) > 3
+
+
 def graphs(model, shard, *flags):
     """The first variant of each rank's graphs, by the name of its file."""
     result = program(
@@ -136,13 +146,7 @@ def test_a_rank_caches_only_its_heads(tmp_path):
     ],
 )
 def test_generation_gives_the_same_tokens(tmp_path, decoder, shard, flags):
-    model, asked = save(decoder(), tmp_path), ["--prompt", "The old mill", "--max-tokens", 24, "--json", "--seed", 1]
-    asked += ["--temperature", 3]
-    expected = program("onrush-generate", sharded(model, "data=1", *flags), *asked)
-    found = mpirun(ranks_of(shard), sharded(model, shard, *flags), *asked)
-    assert (expected.returncode, found.returncode) == (0, 0), expected.stderr + found.stderr
-    assert json.loads(found.stdout)["ids"] == json.loads(expected.stdout)["ids"]
-    assert len(set(json.loads(found.stdout)["ids"])) > 3
+    assert_generates_alike(save(decoder(), tmp_path), shard, flags)
 
 
 @pytest.mark.parametrize(
