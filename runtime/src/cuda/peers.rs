@@ -5,20 +5,22 @@
 //! collective is part of a CUDA graph must be the same on all ranks, which each rank's cache of graphs could not promise.
 //! So graphs hold only the kernels between them.
 
+use std::ptr;
 use std::sync::Arc;
 use std::time::Instant;
 
-use onrush_artifact::{BufferId, CollectiveId, DType, Exchange, Group};
+use onrush_artifact::{CollectiveId, Group};
 
 use super::execute::Cuda;
 use super::gpu::Context;
-use super::handles::{Address, Event, Stream};
+use super::handles::{Event, Stream};
 use crate::Error;
 use crate::execute::Run;
+use crate::ranks::Transfer;
 
 /// What carries data between GPUs. Behind this trait, NCCL stays out of the programs that never connect to it.
 pub(super) trait Fabric: Send {
-    /// Adds a transfer to the stream.
+    /// Adds a plan's transfer, whose addresses are the device's, to the stream.
     fn enqueue(&self, group: Group, transfer: &Transfer, stream: &Stream) -> Result<(), Error>;
 
     /// Fails if a transfer has, whose results are then rubbish.
@@ -26,20 +28,6 @@ pub(super) trait Fabric: Send {
 
     /// Ends the transfers that are under way, and refuses any more.
     fn abort(&self);
-}
-
-/// Some bytes on the device.
-#[derive(Clone, Copy)]
-pub(super) struct Span {
-    pub address: Address,
-    pub bytes: usize,
-}
-
-/// An [`Exchange`] with its addresses and sizes.
-pub(super) enum Transfer {
-    AllReduce { data: Span, dtype: DType },
-    AllGather { from: Address, to: Address, sizes: Vec<usize> },
-    Messages { send: Option<(u32, Span)>, receive: Option<(u32, Span)> },
 }
 
 /// A rank's connection to the other GPUs.
@@ -93,37 +81,16 @@ pub(super) fn check(run: &mut Run) -> Result<(), Error> {
 impl Cuda<'_, '_> {
     pub(super) fn start_collective(&mut self, run: &mut Run, id: CollectiveId) -> Result<(), Error> {
         let collective = &run.plan.collectives[id.index()];
-        let index = collective.group.index(run.link(collective.group)?.rank()) as usize;
         // Addresses are certain only after a submission, which also uploads the inputs that have been located.
         collective.exchange.buffers().for_each(|buffer| _ = self.locate(run, buffer));
         collective.exchange.destination().into_iter().for_each(|buffer| self.will_write(buffer));
         self.submit(run)?;
 
-        let sizes = collective.exchange.dims().map(|dim| run.size(dim)).collect::<Result<Vec<_>, _>>()?;
-        let (total, start) = (sizes.iter().fold(0, |sum, &size| size.saturating_add(sum)), Instant::now());
-        let mut span = |buffer: BufferId, bytes: usize| {
+        let (transfer, bytes) = run.resolve(id, |run, buffer, bytes| {
             let location = self.locate_at_least(run, buffer, bytes)?;
-            Ok::<_, Error>(Span { address: self.workspace.address(location, self.program, run.held), bytes })
-        };
-        let transfer = match collective.exchange {
-            Exchange::AllReduce { buffer, .. } => {
-                Transfer::AllReduce { data: span(buffer, total)?, dtype: run.plan.buffers[buffer.index()].dtype }
-            }
-            Exchange::AllGather { from, to, .. } => {
-                Transfer::AllGather { from: span(from, sizes[index])?.address, to: span(to, total)?.address, sizes }
-            }
-            Exchange::Messages { send, receive } => {
-                let [send, receive] = [(send, sizes.first()), (receive, sizes.last())].map(|(message, bytes)| {
-                    message
-                        .zip(bytes)
-                        .map(|(it, &bytes)| span(it.buffer, bytes).map(|span| (it.peer, span)))
-                        .transpose()
-                });
-                Transfer::Messages { send: send?, receive: receive? }
-            }
-        };
-
-        let is_profiled = run.profiler.is_some();
+            Ok(ptr::without_provenance_mut(self.workspace.address(location, self.program, run.held) as usize))
+        })?;
+        let (is_profiled, start) = (run.profiler.is_some(), Instant::now());
         let peers = connected(run)?;
         peers.start(id, collective.group, &transfer, &self.workspace.stream)?;
         // A profile waits for everything in turn, so this is the collective's whole time, and not what it adds to a run.
@@ -131,7 +98,7 @@ impl Cuda<'_, '_> {
             peers.stream.synchronize()?;
         }
         if let Some(profiler) = &mut run.profiler {
-            profiler.record_move(collective.exchange.name(), start.elapsed(), total as u64);
+            profiler.record_move(collective.exchange.name(), start.elapsed(), bytes as u64);
         }
         Ok(())
     }

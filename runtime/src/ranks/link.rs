@@ -102,8 +102,7 @@ impl Link {
         })
     }
 
-    /// Starts a collective of a plan that is followed under the guard. `locate` gives the address of a buffer that has
-    /// so many bytes.
+    /// Starts a collective of a plan that is followed under the guard. See [`Run::resolve`].
     ///
     /// # Safety
     /// The addresses are those of the run's buffers, which outlive the guard.
@@ -112,29 +111,8 @@ impl Link {
         id: CollectiveId,
         locate: impl Fn(&Run, BufferId, usize) -> Result<*mut u8, Error>,
     ) -> Result<(), Error> {
-        let (plan, collective) = (run.plan, &run.plan.collectives[id.index()]);
-        let (group, rank) = (collective.group, run.link(collective.group)?.rank());
-        let span = |run: &Run, buffer, size| Ok::<_, Error>(slice_from_raw_parts_mut(locate(run, buffer, size)?, size));
-        let mut sized = |buffer, bytes: DimId| run.size(bytes).and_then(|size| span(run, buffer, size));
-        let (transfer, bytes) = match collective.exchange {
-            Exchange::AllReduce { buffer, bytes } => {
-                let data = sized(buffer, bytes)?;
-                (Transfer::AllReduce { data, dtype: plan.buffers[buffer.index()].dtype }, data.len())
-            }
-            Exchange::AllGather { from, to, ref bytes } => {
-                let from = sized(from, bytes[group.index(rank) as usize])?;
-                let sizes = bytes.iter().map(|&bytes| run.size(bytes)).collect::<Result<Vec<_>, _>>()?;
-                let to = span(run, to, sizes.iter().fold(0, |sum, &size| size.saturating_add(sum)))?;
-                (Transfer::AllGather { from, to, sizes }, to.len())
-            }
-            Exchange::Messages { send, receive } => {
-                let [send, receive] =
-                    [send, receive].map(|it| it.map(|it| Ok::<_, Error>((it.peer, sized(it.buffer, it.bytes)?))));
-                let (send, receive) = (send.transpose()?, receive.transpose()?);
-                let bytes = send.iter().chain(&receive).map(|(_, data)| data.len()).sum();
-                (Transfer::Messages { send: send.map(|(peer, data)| (peer, data.cast_const())), receive }, bytes)
-            }
-        };
+        let (plan, (transfer, bytes)) = (run.plan, run.resolve(id, locate)?);
+        let group = plan.collectives[id.index()].group;
         let link = run.link(group)?;
         link.tickets.resize(link.tickets.len().max(plan.collectives.len()), (0, 0));
         // SAFETY: the buffers are as large as the spans. The verifier has proved that the collective is finished, and that
@@ -151,6 +129,38 @@ impl Link {
 }
 
 impl Run<'_> {
+    /// A collective as a transfer, with its bytes. `locate` gives the address of a buffer that has so many.
+    pub fn resolve(
+        &mut self,
+        id: CollectiveId,
+        mut locate: impl FnMut(&Run, BufferId, usize) -> Result<*mut u8, Error>,
+    ) -> Result<(Transfer, usize), Error> {
+        let (plan, collective) = (self.plan, &self.plan.collectives[id.index()]);
+        let (group, rank) = (collective.group, self.link(collective.group)?.rank());
+        let mut span =
+            |run: &Run, buffer, size| Ok::<_, Error>(slice_from_raw_parts_mut(locate(run, buffer, size)?, size));
+        let mut sized = |buffer, bytes: DimId| self.size(bytes).and_then(|size| span(self, buffer, size));
+        Ok(match collective.exchange {
+            Exchange::AllReduce { buffer, bytes } => {
+                let data = sized(buffer, bytes)?;
+                (Transfer::AllReduce { data, dtype: plan.buffers[buffer.index()].dtype }, data.len())
+            }
+            Exchange::AllGather { from, to, ref bytes } => {
+                let from = sized(from, bytes[group.index(rank) as usize])?;
+                let sizes = bytes.iter().map(|&bytes| self.size(bytes)).collect::<Result<Vec<_>, _>>()?;
+                let to = span(self, to, sizes.iter().fold(0, |sum, &size| size.saturating_add(sum)))?;
+                (Transfer::AllGather { from, to, sizes }, to.len())
+            }
+            Exchange::Messages { send, receive } => {
+                let [send, receive] =
+                    [send, receive].map(|it| it.map(|it| Ok::<_, Error>((it.peer, sized(it.buffer, it.bytes)?))));
+                let (send, receive) = (send.transpose()?, receive.transpose()?);
+                let bytes = send.iter().chain(&receive).map(|(_, data)| data.len()).sum();
+                (Transfer::Messages { send: send.map(|(peer, data)| (peer, data.cast_const())), receive }, bytes)
+            }
+        })
+    }
+
     /// The connection over which a collective among this group goes.
     pub fn link(&mut self, group: Group) -> Result<&mut Link, Error> {
         let link = self.link.as_deref_mut().filter(|link| group.divides(link.world().size));

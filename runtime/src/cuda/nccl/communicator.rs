@@ -1,6 +1,5 @@
 //! One of NCCL's communicators, and the calls that make up each transfer.
 
-use std::ffi::c_void;
 use std::ptr;
 
 use cudarc::nccl::sys::{ncclComm_t, ncclDataType_t, ncclRedOp_t, ncclResult_t, ncclUniqueId};
@@ -8,9 +7,8 @@ use onrush_artifact::{DType, Group};
 
 use super::library::{check, nccl};
 use crate::Error;
-use crate::cuda::handles::{Address, Stream};
-use crate::cuda::peers::{Span, Transfer};
-use crate::ranks::Link;
+use crate::cuda::handles::Stream;
+use crate::ranks::{Link, Transfer};
 
 /// Whatever is only moved travels as this, so that every type can.
 const BYTE: ncclDataType_t = ncclDataType_t::ncclUint8;
@@ -22,10 +20,6 @@ pub(super) struct Communicator {
 
 // SAFETY: any thread may use a communicator, one at a time.
 unsafe impl Send for Communicator {}
-
-fn pointer(address: Address) -> *mut c_void {
-    ptr::without_provenance_mut(address as usize)
-}
 
 impl Communicator {
     /// Joins the GPU of the current context to those of the group's other members, which all do the same.
@@ -53,41 +47,38 @@ impl Communicator {
     }
 
     /// `peer` gives the number here of one that a message names. Both sides know which data is empty, and leave it out.
-    pub fn enqueue(&self, transfer: &Transfer, peer: &dyn Fn(u32) -> u32, stream: &Stream) -> Result<(), Error> {
+    pub fn enqueue(&self, transfer: &Transfer, peer: &dyn Fn(u32) -> i32, stream: &Stream) -> Result<(), Error> {
         let (raw, stream, action) = (self.raw, stream.raw().cast(), "exchange data");
         // SAFETY: the communicator and the stream are live, and all addresses are the device's. NCCL starts the calls of
         // a group together, so a rank's send and receive do not wait for each other.
         unsafe {
             check(nccl::ncclGroupStart(), action)?;
             let statuses = match *transfer {
-                Transfer::AllReduce { data: Span { bytes: 0, .. }, .. } => vec![],
+                Transfer::AllReduce { data, .. } if data.is_empty() => vec![],
                 Transfer::AllReduce { data, dtype } => {
-                    let (at, count) = (pointer(data.address), data.bytes / dtype.size());
+                    let (at, count) = (data.cast(), data.len() / dtype.size());
                     vec![nccl::ncclAllReduce(at, at, count, summed(dtype), ncclRedOp_t::ncclSum, raw, stream)]
                 }
-                Transfer::AllGather { from, to, ref sizes }
-                    if sizes[0] > 0 && sizes.iter().all(|&it| it == sizes[0]) =>
-                {
-                    vec![nccl::ncclAllGather(pointer(from), pointer(to), sizes[0], BYTE, raw, stream)]
+                Transfer::AllGather { from, to, ref sizes } if sizes.iter().all(|&it| it == from.len() && it > 0) => {
+                    vec![nccl::ncclAllGather(from.cast(), to.cast(), from.len(), BYTE, raw, stream)]
                 }
                 // NCCL gathers only equal parts.
-                Transfer::AllGather { from, mut to, ref sizes } => {
-                    let broadcast = |(root, &bytes): (i32, &usize)| {
-                        to += bytes as u64;
-                        nccl::ncclBroadcast(pointer(from), pointer(to - bytes as u64), bytes, BYTE, root, raw, stream)
+                Transfer::AllGather { from, to, ref sizes } => {
+                    let broadcast = |root: usize| {
+                        let to = to.wrapping_byte_add(sizes[..root].iter().sum());
+                        nccl::ncclBroadcast(from.cast(), to.cast(), sizes[root], BYTE, root as i32, raw, stream)
                     };
-                    (0..).zip(sizes).filter(|(_, bytes)| **bytes > 0).map(broadcast).collect()
+                    (0..sizes.len()).filter(|&root| sizes[root] > 0).map(broadcast).collect()
                 }
                 Transfer::Messages { send, receive } => {
-                    let [send, receive] = [send, receive].map(|message| {
-                        message
-                            .filter(|(_, it)| it.bytes > 0)
-                            .map(|(at, it)| (pointer(it.address), it.bytes, peer(at) as i32))
-                    });
-                    let sent = send.map(|(from, bytes, peer)| nccl::ncclSend(from, bytes, BYTE, peer, raw, stream));
-                    let received = receive.map(|(to, bytes, peer)| nccl::ncclRecv(to, bytes, BYTE, peer, raw, stream));
+                    let send = send.filter(|(_, data)| !data.is_empty());
+                    let receive = receive.filter(|(_, data)| !data.is_empty());
+                    let sent = send.map(|(to, it)| nccl::ncclSend(it.cast(), it.len(), BYTE, peer(to), raw, stream));
+                    let received =
+                        receive.map(|(from, it)| nccl::ncclRecv(it.cast(), it.len(), BYTE, peer(from), raw, stream));
                     sent.into_iter().chain(received).collect()
                 }
+                Transfer::Broadcast { .. } | Transfer::Barrier => unreachable!("no plan has these"),
             };
             statuses.into_iter().chain([nccl::ncclGroupEnd()]).try_for_each(|status| check(status, action))
         }

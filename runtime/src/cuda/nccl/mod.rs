@@ -19,10 +19,10 @@ use cudarc::nccl::sys::ncclResult_t;
 use onrush_artifact::{Exchange, Group, Manifest};
 
 use super::handles::Stream;
-use super::peers::{Fabric, Peers, Transfer};
+use super::peers::{Fabric, Peers};
 use super::program::Program;
 use crate::Error;
-use crate::ranks::Link;
+use crate::ranks::{Link, Transfer};
 
 const BETWEEN_CHECKS: Duration = Duration::from_millis(100);
 
@@ -83,7 +83,7 @@ impl Fabric for Nccl {
         let among = if let Transfer::Messages { .. } = transfer { self.world } else { group };
         let state = self.shared.healthy()?;
         let communicator = state.iter().flatten().find(|it| it.group == among).expect("each group has been joined");
-        communicator.enqueue(transfer, &|index| group.member(self.rank, index), stream)
+        communicator.enqueue(transfer, &|index| group.member(self.rank, index) as i32, stream)
     }
 
     fn check(&self) -> Result<(), Error> {
