@@ -4,7 +4,6 @@ import os
 import re
 import shutil
 
-import pages
 from pages import ROOT, TARGET
 
 PROGRAMS = TARGET / ("debug" if os.environ.get("PROFILE") == "dev" else "release")
@@ -28,7 +27,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
 def test_it_builds_and_runs_a_model_with_llvm_out_of_reach(user, repository):
     user.copy_digits()
     user.shell(f"'{PROGRAMS}/onrush' compile examples/digits/digits.onnx -o digits.rush; cargo new -q --vcs none app")
-    (toml,) = [it.code for it in pages.examples(ROOT / "docs/install.md") if "onrush-runtime = " in it.code]
+    (toml,) = re.findall(r"\[dependencies\]\nonrush-runtime = .*", (ROOT / "docs/install.md").read_text())
     manifest = user.folder / "app/Cargo.toml"
     manifest.write_text(manifest.read_text().replace("[dependencies]", re.sub(r'file:[^"]*', repository, toml)))
     (user.folder / "app/src/main.rs").write_text(MAIN)
