@@ -90,7 +90,7 @@ def test_too_few_gpus(fails):
 
 
 def test_a_rank_without_a_gpu_does_not_fall_back_alone(fails):
-    assert "rank 0 has chosen a GPU, and rank 1 the CPU" in fails(devices=1)
+    assert "only one of ranks 0 and 1 runs on a GPU" in fails(devices=1)
 
 
 def test_two_ranks_on_one_gpu(fails):

@@ -30,11 +30,6 @@ impl Model {
         let mut link = Link::new(transport);
         link.guarded(|link| {
             link.meet(self)?;
-            let on_gpu = link.all_gather(link.world(), &[matches!(self.engine(), Engine::Cuda(_)).into()])?;
-            if let [Some(cpu), Some(gpu)] = [0, 1].map(|kind| on_gpu.iter().position(|&own| own == kind)) {
-                let reason = format!("rank {gpu} has chosen a GPU, and rank {cpu} the CPU");
-                return Err(Error::Unsupported(format!("{reason}; give all ranks --device cuda or --device cpu")));
-            }
             if let Engine::Cuda(program) = self.engine()
                 && self.ranks() > 1
             {
