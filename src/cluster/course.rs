@@ -8,7 +8,7 @@ pub(super) struct Course {
     pub events: Vec<Event>,
     /// In the order in which they start.
     pub transfers: Vec<Transfer>,
-    /// Of the inputs that the caller gives.
+    /// Of the inputs that the caller gives and the rank reads.
     pub input_bytes: u64,
     pub memory: Memory,
     /// Whether a size or a condition comes from data.
@@ -68,6 +68,15 @@ pub(super) struct Memory {
 impl Memory {
     pub fn total(self) -> u64 {
         sum([self.weights, self.activations, self.state])
+    }
+
+    /// What a budget leaves: it streams weights first, then tiles activations, then spills state.
+    pub fn within(mut self, room: u64) -> Self {
+        let mut excess = self.total().saturating_sub(room);
+        for bytes in [&mut self.weights, &mut self.activations, &mut self.state] {
+            (*bytes, excess) = (bytes.saturating_sub(excess), excess.saturating_sub(*bytes));
+        }
+        self
     }
 }
 

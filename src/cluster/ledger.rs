@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use super::Rates;
 use super::course::sum;
-use super::walk::Part;
+use super::part::Part;
 use super::workload::Workload;
 use crate::Error;
 
@@ -78,7 +78,7 @@ impl<'a> Ledger<'a> {
         Ok(Self {
             entry,
             plan,
-            input_shapes: part.input_shapes(walked, &workload),
+            input_shapes: workload.inputs(manifest).into_iter().map(|input| input.shape).collect(),
             sizes: workload.dynamic,
             output_shapes,
             costs: listed,

@@ -7,17 +7,19 @@
 //! | `probe`, `this_machine` | the rates of this machine |
 //! | `workload` | the entry and the sizes that are costed |
 //! | `roofline` | the time of one dispatch |
-//! | `walk`, `course` | one rank's plan as times, transfers and memory |
+//! | `part`, `walk`, `course` | one rank's plan, and the same as times, transfers and memory |
 //! | `timeline` | all ranks together |
-//! | `sketch` | the plans of a split model |
+//! | `sketch`, `lean` | the plans of a split model, and of no more of it than is costed |
 //! | `shares`, `search` | shares that suit the nodes, and `auto` |
 //! | `prediction` | the report of `onrush inspect` |
 //! | `ledger` | the cost of each step, for its page |
 
 mod course;
 mod file;
+mod lean;
 mod ledger;
 mod nodes;
+mod part;
 mod prediction;
 mod probe;
 mod roofline;
@@ -68,6 +70,9 @@ impl Split {
         let nominal = Cluster::nominal(&options.target, ranks);
         let planner = Planner::new(program, options.cluster.as_ref().unwrap_or(&nominal).seating(ranks)?, options)?;
         let (trial, choice) = match request {
+            Request::Kinds(kinds) if planner.has_no_say() => {
+                return Ok(Self { mesh: mesh(kinds, options), choice: None, misfit: None });
+            }
             Request::Kinds(kinds) => (planner.trial(kinds)?, None),
             Request::Auto(_) => search::choose(&planner).map(|(trial, choice)| (trial, Some(choice)))?,
         };

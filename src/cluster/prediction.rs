@@ -7,9 +7,11 @@ use onrush_artifact::Artifact;
 use onrush_ir::{Model, Target};
 use serde::Serialize;
 
+use super::lean::{lean, outline};
 use super::nodes::Seating;
+use super::part::Part;
 use super::sketch::{Call, Sketch};
-use super::walk::{GUESSED_ROUNDS, Part};
+use super::walk::GUESSED_ROUNDS;
 use super::workload::Workload;
 use super::{Choice, Cluster, Rates, Split};
 use crate::source::Source;
@@ -78,9 +80,10 @@ impl Prediction {
         let Split { mesh, choice, .. } = Split::nearest(&program, options)?;
         let cluster = cluster(options, &options.target, mesh.ranks());
         let seating = cluster.seating(mesh.ranks())?;
-        let whole = Part::of_program(program.clone(), options)?;
-        let workload = Workload::new(&whole.manifest, &options.typical, 1)?;
-        let sketch = Sketch::of_program(&program, &mesh, &seating, options)?;
+        let outline = outline(&program, options);
+        let workload = Workload::new(&outline, &options.typical, 1)?;
+        let whole = Part::of_program(lean(&program, &outline, &[&workload]), &[], options)?;
+        let sketch = Sketch::of_program(&program, &[], &mesh, &seating, options)?;
         Ok(Self {
             shard: mesh.to_string(),
             unsharded_ms: Some(whole.course(&workload, seating.seats[0].rates).seconds() * 1e3),

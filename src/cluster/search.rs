@@ -48,7 +48,7 @@ pub(super) fn choose(planner: &Planner) -> Result<(Trial, Choice), Error> {
     let mut refusals = Vec::new();
     let mut applies = |&kind: &Kind| {
         let Some(&least) = primes.first() else { return false };
-        parallel::shard(planner.program, &Mesh::new(&[(kind, least)]), &[0]).map_err(|why| refusals.push(why)).is_ok()
+        parallel::shard(&planner.program, &Mesh::new(&[(kind, least)]), &[0]).map_err(|why| refusals.push(why)).is_ok()
     };
     let kinds: Vec<Kind> = Kind::ALL.into_iter().filter(&mut applies).collect();
 

@@ -4,9 +4,10 @@ use onrush_artifact::Size;
 use onrush_passes::Program;
 use onrush_passes::parallel::{Kind, Mesh};
 
+use super::lean::{lean, outline};
 use super::nodes::Seating;
+use super::part::Part;
 use super::sketch::Sketch;
-use super::walk::Part;
 use super::workload::Workload;
 use crate::{Error, Options};
 
@@ -18,7 +19,9 @@ const LEAST_STEP: f64 = 0.9;
 const LARGE_BATCH: i64 = 8;
 
 pub(super) struct Planner<'a> {
-    pub program: &'a Program,
+    /// Just the graphs that the workloads run, and the entries among them that none does.
+    pub program: Program,
+    left_out: Vec<&'static str>,
     pub options: &'a Options,
     pub seating: Seating<'a>,
     /// Those whose time counts.
@@ -41,17 +44,23 @@ pub(super) struct Trial {
 }
 
 impl<'a> Planner<'a> {
-    pub fn new(program: &'a Program, seating: Seating<'a>, options: &'a Options) -> Result<Self, Error> {
-        let whole = Part::of_program(program.clone(), options)?;
-        let mut workloads = vec![Workload::new(&whole.manifest, &options.typical, 1)?];
+    pub fn new(program: &Program, seating: Seating<'a>, options: &'a Options) -> Result<Self, Error> {
+        let outline = outline(program, options);
+        let mut workloads = vec![Workload::new(&outline, &options.typical, 1)?];
         if workloads[0].has_open_batch {
             let batch = LARGE_BATCH.max(seating.seats.len() as i64);
-            workloads.push(Workload::new(&whole.manifest, &options.typical, batch)?);
+            workloads.push(Workload::new(&outline, &options.typical, batch)?);
         }
         let bounds = options.dims.iter().filter(|(_, sizes)| sizes.start() < sizes.end());
         let bounds = bounds.map(|(name, sizes)| (name.clone(), *sizes.end())).chain(options.typical.iter().cloned());
-        let largest = Workload::new(&whole.manifest, &bounds.collect::<Vec<_>>(), 1)?;
+        let largest = Workload::new(&outline, &bounds.collect::<Vec<_>>(), 1)?;
 
+        let costed: Vec<&Workload> = workloads.iter().chain([&largest]).collect();
+        let program = lean(program, &outline, &costed);
+        let names = program.entries.iter().map(|(name, _)| *name);
+        let left_out: Vec<_> = names.filter(|name| costed.iter().all(|workload| workload.entry != *name)).collect();
+
+        let whole = Part::of_program(program.clone(), &left_out, options)?;
         let alone = seating.seats.chunk_by(|a, b| a.rates == b.rates).flat_map(|seats| {
             let seconds = whole.course(&workloads[workloads.len() - 1], seats[0].rates).seconds();
             std::iter::repeat_n(seconds.max(f64::MIN_POSITIVE), seats.len())
@@ -59,7 +68,12 @@ impl<'a> Planner<'a> {
         let alone: Vec<f64> = alone.collect();
         let least = alone.iter().copied().fold(f64::INFINITY, f64::min);
         let speeds = alone.iter().map(|seconds| rounded(least / seconds)).collect();
-        Ok(Self { program, options, seating, workloads, largest, speeds })
+        Ok(Self { program, left_out, options, seating, workloads, largest, speeds })
+    }
+
+    /// Whether equal shares are right, however the model is split.
+    pub fn has_no_say(&self) -> bool {
+        self.seating.seats.iter().zip(&self.speeds).all(|(seat, &speed)| seat.memory.is_none() && speed == 1.0)
     }
 
     /// Fails if the model cannot be split that way. If no shares fit, it gives those that come nearest.
@@ -78,7 +92,7 @@ impl<'a> Planner<'a> {
 
     fn trial_at(&self, counts: &[(Kind, usize)], speeds: Vec<f64>) -> Result<Trial, Error> {
         let mesh = super::mesh(counts, self.options).with_speeds(speeds);
-        let sketch = Sketch::of_program(self.program, &mesh, &self.seating, self.options)?;
+        let sketch = Sketch::of_program(&self.program, &self.left_out, &mesh, &self.seating, self.options)?;
         let seconds = self.workloads.iter().map(|workload| sketch.call(workload, &self.seating).seconds()).collect();
         let courses = sketch.call(&self.largest, &self.seating).courses;
         let memory: Vec<u64> = sketch.stand_ins.iter().map(|rank| courses[rank].memory.total()).collect();

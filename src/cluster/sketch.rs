@@ -1,22 +1,24 @@
 //! The plans of a split model without their code, which is all that the cost model reads.
 
 use std::collections::{BTreeMap, HashMap};
+use std::thread;
 
 use onrush_artifact::Artifact;
 use onrush_passes::Program;
-use onrush_passes::parallel::{self, Mesh};
+use onrush_passes::parallel::{self, Kind, Mesh};
 
 use super::course::Course;
 use super::nodes::Seating;
-use super::roofline::{Family, Processor};
+use super::part::Part;
 use super::timeline::{self, Outcome};
-use super::walk::Part;
 use super::workload::Workload;
-use crate::draft::Draft;
-use crate::{Error, Options, pipeline};
+use crate::shard::Request;
+use crate::{Error, Options, Shard, pipeline};
 
 /// Up to so many ranks, each is planned. Of more, one stands in for those that play the same role.
 const MOST_PLANNED: usize = 8;
+/// Passes recurse, so a thread that plans needs the stack of a main thread.
+const STACK_BYTES: usize = 8 << 20;
 
 pub(super) struct Sketch {
     /// By rank. Rank 0 is among them.
@@ -38,8 +40,14 @@ impl Call {
 }
 
 impl Sketch {
-    /// Splits a program that [`pipeline::prepare`] has made.
-    pub fn of_program(program: &Program, mesh: &Mesh, seating: &Seating, options: &Options) -> Result<Self, Error> {
+    /// Splits a program that [`pipeline::prepare`] has made. The entries that are `left_out` get no plans.
+    pub fn of_program(
+        program: &Program,
+        left_out: &[&'static str],
+        mesh: &Mesh,
+        seating: &Seating,
+        options: &Options,
+    ) -> Result<Self, Error> {
         let mut stand_ins: Vec<usize> = (0..mesh.ranks()).collect();
         if mesh.ranks() > MOST_PLANNED {
             let (roles, mut first) = (parallel::roles(program, mesh), HashMap::new());
@@ -47,46 +55,50 @@ impl Sketch {
             stand_ins = (0..mesh.ranks()).map(stand_in).collect();
         }
         let planned: Vec<usize> = (0..mesh.ranks()).filter(|&rank| stand_ins[rank] == rank).collect();
-        let programs = pipeline::shard_for(program, mesh, &planned)?;
-        let parts = planned.iter().zip(programs).map(|(&rank, own)| Ok((rank as u32, Part::of_program(own, options)?)));
-        let stand_ins = stand_ins.into_iter().map(|rank| rank as u32).collect();
-        Ok(Self { parts: parts.collect::<Result<_, Error>>()?, stand_ins })
+        let plan = |ranks: &[usize]| {
+            let programs = pipeline::shard_for(program, mesh, ranks)?.into_iter();
+            programs.map(|own| Part::of_program(own, left_out, options)).collect::<Result<Vec<_>, _>>()
+        };
+        let threads = thread::available_parallelism().map_or(1, usize::from);
+        let parts = thread::scope(|scope| {
+            let spawn = |ranks| thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, move || plan(ranks));
+            let running: Vec<_> = planned.chunks(planned.len().div_ceil(threads)).map(spawn).collect();
+            let parts = running.into_iter().map(|thread| {
+                let thread = thread.map_err(|error| Error::Internal(format!("cannot start a thread: {error}")))?;
+                thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+            });
+            parts.collect::<Result<Vec<_>, _>>()
+        })?;
+        let parts = planned.iter().map(|&rank| rank as u32).zip(parts.into_iter().flatten()).collect();
+        Ok(Self { parts, stand_ins: stand_ins.into_iter().map(|rank| rank as u32).collect() }.routed(mesh))
     }
 
     /// Takes the part of each rank, in order.
     pub fn of_artifacts(artifacts: &[&Artifact]) -> Self {
         let parts = (0..).zip(artifacts.iter().map(|artifact| Part::of_artifact(artifact)));
-        Self { parts: parts.collect(), stand_ins: (0..artifacts.len() as u32).collect() }
+        let sketch = Self { parts: parts.collect(), stand_ins: (0..artifacts.len() as u32).collect() };
+        match artifacts[0].container().index().shard.parse() {
+            Ok(ref shard @ Shard(Request::Kinds(ref kinds))) if shard.ranks() == artifacts.len() => {
+                sketch.routed(&Mesh::new(kinds))
+            }
+            _ => sketch,
+        }
+    }
+
+    /// A plan cannot tell how many rows go to its experts. They are taken to fall evenly on all.
+    fn routed(mut self, mesh: &Mesh) -> Self {
+        let held: BTreeMap<u32, u64> = self.parts.iter().map(|(&rank, part)| (rank, part.expert_bytes())).collect();
+        for (&rank, part) in &mut self.parts {
+            let team: Vec<u32> = mesh.team(Kind::Expert, rank as usize).group.members(rank).collect();
+            let all: u64 = team.iter().map(|&member| held[&self.stand_ins[member as usize]]).sum();
+            part.expert_share = if all > 0 { held[&rank] as f64 / all as f64 } else { 1.0 / team.len() as f64 };
+        }
+        self
     }
 
     pub fn call(&self, workload: &Workload, seating: &Seating) -> Call {
         let course = |(&rank, part): (&u32, &Part)| (rank, part.course(workload, seating.seats[rank as usize].rates));
         let courses = self.parts.iter().map(course).collect();
         Call { outcomes: timeline::play(&courses, &self.stand_ins, seating), courses }
-    }
-}
-
-impl Part {
-    /// Fitting a budget takes a search of its own, so these plans keep every weight, and have the budget as their room.
-    pub(super) fn of_program(program: Program, options: &Options) -> Result<Self, Error> {
-        let room = options.budget().map(|(_, bytes)| bytes);
-        let options = &Options { memory_budget: None, device_memory_budget: None, progress: None, ..options.clone() };
-        let program = pipeline::finish(program, options)?;
-        let lowered = pipeline::lower(&program, options);
-        let Draft { manifest, kernels, .. } = Draft::new(program, lowered, options);
-        let processor = options.target.cpu().map_or(Processor::GPU, |cpu| Processor::cpu(&cpu.features));
-        Ok(Self {
-            manifest,
-            families: kernels.iter().map(|kernel| Family::of(kernel.kind())).collect(),
-            processor,
-            room,
-        })
-    }
-
-    pub(super) fn of_artifact(artifact: &Artifact) -> Self {
-        let (manifest, target) = (artifact.manifest().clone(), &artifact.manifest().target);
-        let processor = if target.is_cuda() { Processor::GPU } else { Processor::cpu(&target.features) };
-        let families = target.kernels.iter().map(|kernel| Family::of(&kernel.name)).collect();
-        Self { manifest, families, processor, room: None }
     }
 }

@@ -25,7 +25,8 @@ pub(super) struct Outcome {
 /// `stand_ins` has for each rank a key of `courses`.
 pub(super) fn play(courses: &BTreeMap<u32, Course>, stand_ins: &[u32], seating: &Seating) -> BTreeMap<u32, Outcome> {
     let mut timeline = Timeline { stand_ins, seating, starts: BTreeMap::new(), teams: BTreeMap::new() };
-    let mut players: Vec<_> = courses.iter().map(|(&rank, course)| timeline.call(rank, course)).collect();
+    let shared_bytes = courses.values().skip(1).map(|course| course.input_bytes).max().unwrap_or(0);
+    let mut players: Vec<_> = courses.iter().map(|(&rank, course)| timeline.call(rank, course, shared_bytes)).collect();
     while let Some(first) = players.iter().position(|player| !player.events.is_empty()) {
         let steps: usize = players.iter_mut().map(|player| timeline.advance(player)).sum();
         if steps == 0 {
@@ -93,13 +94,16 @@ struct Timeline<'a> {
 }
 
 impl Timeline<'_> {
-    /// Rank 0 starts a call by broadcasting the inputs: down a tree, or in pieces that the others then exchange.
-    fn call<'a>(&mut self, rank: u32, course: &'a Course) -> Player<'a> {
+    /// Rank 0 announces a call and broadcasts the inputs that others read: down a tree, or in pieces that they then
+    /// exchange. The barrier that ends a call is counted here too.
+    fn call<'a>(&mut self, rank: u32, course: &'a Course, shared_bytes: u64) -> Player<'a> {
         let (ranks, mut outcome) = (self.stand_ins.len() as u32, Outcome::default());
-        if ranks > 1 {
-            let (link, rounds) = (self.team(0, Group { stride: 1, size: ranks }).link, rounds(ranks));
-            outcome.end = rounds * link.seconds + rounds.min(2.0) * course.input_bytes as f64 / link.bytes_per_s;
-            *(if rank == 0 { &mut outcome.sent } else { &mut outcome.received }) = course.input_bytes;
+        let (link, rounds) = (self.team(0, Group { stride: 1, size: ranks }).link, rounds(ranks));
+        outcome.end = 3.0 * rounds * link.seconds + rounds.min(2.0) * shared_bytes as f64 / link.bytes_per_s;
+        if rank == 0 {
+            outcome.sent = shared_bytes;
+        } else {
+            outcome.received = course.input_bytes;
         }
         Player {
             rank,

@@ -1,30 +1,22 @@
 //! Walks one rank's plan as a run would, with sizes in place of data.
 
+use std::collections::HashMap;
+
 use onrush_artifact::{
-    BufferId, Condition, DType, DimExpr, DimId, DimValues, Dispatch, Entry, Exchange, Footprint, MAIN_ENTRY, Manifest,
-    Message, Place, Plan, Port, Step, VariableId,
+    BufferId, Condition, DType, Demand, DimExpr, DimId, DimValues, Dispatch, Exchange, Footprint, Message, Place, Plan,
+    Step, VariableId,
 };
 
 use super::Rates;
 use super::course::{Course, Event, Flow, Memory, Transfer, sum};
-use super::roofline::{CACHE_BYTES, Family, Processor, Work, file_seconds};
-use super::workload::Workload;
+use super::part::{Part, weight_in};
+use super::roofline::{CACHE_BYTES, Family, Work, file_seconds};
+use super::workload::{Input, Workload};
 
 /// How often a loop is taken to run if data decides when it ends.
 pub(super) const GUESSED_ROUNDS: i64 = 16;
 /// A walk ends its loops here, to keep its own time in bounds.
 const MOST_STEPS: u64 = 5_000_000;
-
-/// One rank's plans, and what the cost model needs to know of their kernels.
-#[derive(Clone)]
-pub(super) struct Part {
-    pub manifest: Manifest,
-    /// By kernel.
-    pub families: Vec<Family>,
-    pub processor: Processor,
-    /// A memory budget that the plans do not keep to yet. The weights that it has no room for would be streamed.
-    pub room: Option<u64>,
-}
 
 /// Is told of each step once it has been taken, with the seconds that it took itself.
 type Observer<'a> = dyn FnMut(&Plan, &Step, f64, &mut DimValues) + 'a;
@@ -35,77 +27,34 @@ impl Part {
     }
 
     pub fn observed_course(&self, workload: &Workload, rates: Rates, observe: &mut Observer) -> Course {
-        let (manifest, entry) = (&self.manifest, workload.entry_of(&self.manifest));
-        let (shapes, mut dims) = (self.input_shapes(entry, workload), DimValues::default());
+        let (entry, inputs) = (workload.entry_of(&self.manifest), workload.inputs(&self.manifest));
+        let mut dims = DimValues::default();
         let plan = entry.plans.iter().find(|plan| {
-            dims.start(plan, |input, axis| shapes[input][axis], |input| entry.inputs[input].default.is_none());
+            dims.start(plan, |input, axis| inputs[input].shape[axis], |input| inputs[input].is_given);
             plan.guards.iter().all(|guard| guard.holds(&mut |&dim| dims.get(plan, dim)))
         });
         let Some(plan) = plan else { return Course::default() };
-
-        let input_bytes = |input: usize| {
-            let element = entry.inputs[input].dtype.size() as u64;
-            shapes[input].iter().fold(element, |bytes, &size| bytes.saturating_mul(size as u64))
-        };
-        let bytes = plan.buffers.iter().map(|buffer| match buffer.place {
-            Place::Input(input) => input_bytes(input as usize),
-            Place::Weight(weight) => manifest.weights[weight.index()].size,
-            _ => 0,
-        });
-        let is_resident = manifest.budget.as_ref().map_or(vec![true; manifest.weights.len()], |budget| {
-            Footprint::new(manifest, budget).allot(manifest, budget.bytes, 1).is_resident
-        });
-        let sparse = || manifest.sparsity.iter().filter(|note| note.choice == "sparse");
-        let (zeros, elements) = (sum(sparse().map(|note| note.zeros)), sum(sparse().map(|note| note.elements)));
-        let mut walk = Walk {
-            part: self,
-            plan,
-            rates,
-            dims,
-            density: 1.0 - zeros as f64 / elements.max(1) as f64,
-            weights: sum(manifest.weights.iter().zip(&is_resident).map(|(it, &is)| if is { it.size } else { 0 })),
-            is_resident,
-            bytes: bytes.collect(),
-            counted: vec![1; plan.buffers.len()],
-            rooms: vec![],
-            scratch: 0,
-            started: vec![0; plan.collectives.len()],
-            steps: 0,
-            is_from_data: from_data(plan),
-            course: Course::default(),
-            unobserved_seconds: 0.0,
-            observe,
-        };
+        let mut walk = Walk::new(self, plan, &inputs, dims, rates, observe);
         walk.steps(&plan.steps);
 
-        let is_given = |&input: &usize| entry.inputs[input].default.is_none() && !self.carries(entry, input);
-        let input_bytes = sum((0..shapes.len()).filter(is_given).map(input_bytes));
-        let rooms = |is_state: bool| {
-            sum(walk.rooms.iter().filter(|(place, _)| matches!(place, Place::State(_)) == is_state).map(|room| room.1))
-        };
-        let activations = sum([rooms(false), input_bytes, walk.scratch]);
-        let mut memory = Memory { weights: walk.weights, activations, state: rooms(true) };
-        if let Some(excess) = self.room.and_then(|room| memory.total().checked_sub(room)) {
-            // A budget streams weights first, then tiles activations, then spills state.
-            let (mut left, weights) = (excess, memory.weights);
-            for bytes in [&mut memory.weights, &mut memory.activations, &mut memory.state] {
-                (*bytes, left) = (bytes.saturating_sub(left), left.saturating_sub(*bytes));
-            }
-            walk.course.events.insert(0, Event::Work { seconds: file_seconds(weights - memory.weights, rates) });
+        let Walk { mut course, bytes, rooms, weights, scratch, .. } = walk;
+        let (mut activations, mut state) = (scratch, 0);
+        let places = plan.buffers.iter().map(|buffer| buffer.place);
+        for (place, bytes) in places.zip(bytes).filter(|(place, _)| matches!(place, Place::Input(_))).chain(rooms) {
+            let total = match place {
+                Place::Input(input) if inputs[input as usize].is_state => &mut state,
+                Place::Input(input) if inputs[input as usize].is_given => &mut course.input_bytes,
+                Place::State(_) => &mut state,
+                _ => &mut activations,
+            };
+            *total = total.saturating_add(bytes);
         }
-        Course { input_bytes, memory, ..walk.course }
-    }
-
-    fn carries(&self, entry: &Entry, input: usize) -> bool {
-        entry.name != MAIN_ENTRY && self.manifest.states.iter().any(|state| state.input as usize == input)
-    }
-
-    pub fn input_shapes(&self, entry: &Entry, workload: &Workload) -> Vec<Vec<i64>> {
-        let shape = |(input, port): (usize, &Port)| match &port.default {
-            Some(default) if !self.carries(entry, input) => default.shape.clone(),
-            _ => (0..port.shape.len()).map(|axis| workload.size(port, axis)).collect(),
-        };
-        entry.inputs.iter().enumerate().map(shape).collect()
+        course.memory = Memory { weights, activations: sum([activations, course.input_bytes]), state };
+        if let Some(room) = self.room {
+            course.memory = course.memory.within(room);
+            course.events.insert(0, Event::Work { seconds: file_seconds(weights - course.memory.weights, rates) });
+        }
+        course
     }
 }
 
@@ -123,8 +72,10 @@ struct Walk<'a> {
     bytes: Vec<u64>,
     counted: Vec<u64>,
     /// The most that each place has held.
-    rooms: Vec<(Place, u64)>,
+    rooms: HashMap<Place, u64>,
     scratch: u64,
+    /// The share of its rows that a grouped product takes. Under a budget there is one for each expert.
+    routed: f64,
     /// By collective: its latest transfer.
     started: Vec<usize>,
     steps: u64,
@@ -135,7 +86,55 @@ struct Walk<'a> {
     observe: &'a mut Observer<'a>,
 }
 
-impl Walk<'_> {
+impl<'a> Walk<'a> {
+    fn new(
+        part: &'a Part,
+        plan: &'a Plan,
+        inputs: &[Input],
+        dims: DimValues,
+        rates: Rates,
+        observe: &'a mut Observer<'a>,
+    ) -> Self {
+        let manifest = &part.manifest;
+        let bytes = plan.buffers.iter().map(|buffer| match buffer.place {
+            Place::Input(input) => {
+                let sizes = inputs[input as usize].shape.iter().map(|&size| size as u64);
+                sizes.fold(buffer.dtype.size() as u64, u64::saturating_mul)
+            }
+            Place::Weight(weight) => manifest.weights[weight.index()].size,
+            _ => 0,
+        });
+        // Without a budget the weights are mapped, and those of other plans take no memory.
+        let mut is_resident = vec![false; manifest.weights.len()];
+        let used = (0..plan.buffers.len()).filter_map(|buffer| weight_in(plan, BufferId(buffer as u32)));
+        used.for_each(|weight| is_resident[weight.index()] = true);
+        if let Some(budget) = &manifest.budget {
+            is_resident = Footprint::new(manifest, budget).allot(manifest, budget.bytes, 1).is_resident;
+        }
+        let sparse = || manifest.sparsity.iter().filter(|note| note.choice == "sparse");
+        let (zeros, elements) = (sum(sparse().map(|note| note.zeros)), sum(sparse().map(|note| note.elements)));
+        Self {
+            part,
+            plan,
+            rates,
+            dims,
+            density: 1.0 - zeros as f64 / elements.max(1) as f64,
+            weights: sum(manifest.weights.iter().zip(&is_resident).map(|(it, &is)| if is { it.size } else { 0 })),
+            is_resident,
+            bytes: bytes.collect(),
+            counted: vec![1; plan.buffers.len()],
+            rooms: HashMap::new(),
+            scratch: 0,
+            routed: part.expert_share,
+            started: vec![0; plan.collectives.len()],
+            steps: 0,
+            is_from_data: from_data(plan),
+            course: Course::default(),
+            unobserved_seconds: 0.0,
+            observe,
+        }
+    }
+
     fn steps(&mut self, steps: &[Step]) {
         self.steps += steps.len() as u64 + 1;
         for step in steps {
@@ -156,7 +155,10 @@ impl Walk<'_> {
                 self.compute(Family::Loops, 0.0, false, [bytes, 0]);
             }
             Step::Read { variable, from } => self.guess(*variable, *from),
-            Step::Load { buffer, weight, .. } => {
+            Step::Load { buffer, weight, when } => {
+                if let Some(Demand { counts, .. }) = when {
+                    self.routed = self.part.expert_share / (self.bytes[counts.index()] / 8).max(1) as f64;
+                }
                 let bytes = self.part.manifest.weights[weight.index()].size;
                 self.bytes[buffer.index()] = bytes;
                 if !self.is_resident[weight.index()] {
@@ -234,6 +236,7 @@ impl Walk<'_> {
                 (side / (3.0 * (side - 2.0).max(2.0))).powi(2)
             }
             (Family::Sparse, _) => self.density,
+            (Family::Grouped, _) => self.routed,
             _ => 1.0,
         };
         let is_of_bytes = family == Family::Product
@@ -243,9 +246,14 @@ impl Walk<'_> {
         // A table is read only where it is looked up, so weights are at most what the result leaves of the traffic.
         let (all, written) = (self.size(dispatch.bytes), sum(dispatch.writes.iter().map(|it| self.bytes[it.index()])));
         let states = read(|place| matches!(place, Place::State(_))).map(|buffer| self.bytes[buffer.index()]);
-        let kept = sum(weights.into_iter().chain(states)).min(all - written.min(all / 2));
+        let (held, most) = (sum(weights.into_iter().chain(states)), all - written.min(all / 2));
+        let (fresh, mut kept) = (all - held.min(most), held.min(most));
+        if family == Family::Grouped && most < held {
+            // Few rows fall unevenly on the ranks, and the call waits for the one that gets the most.
+            kept = (kept as f64 * self.part.expert_share.sqrt()) as u64;
+        }
         let flops = self.size(dispatch.flops) as f64 * share;
-        self.compute(family, flops, is_of_bytes, [all - kept, kept]);
+        self.compute(family, flops, is_of_bytes, [fresh, kept]);
 
         self.scratch = self.scratch.max(self.size(dispatch.scratch));
         let elements = |it: &BufferId| self.bytes[it.index()] / plan.buffers[it.index()].dtype.size() as u64;
@@ -279,10 +287,8 @@ impl Walk<'_> {
         if matches!(place, Place::State(state) if self.part.manifest.states[state as usize].spills.is_some()) {
             return;
         }
-        match self.rooms.iter_mut().find(|(other, _)| *other == place) {
-            Some((_, room)) => *room = bytes.max(*room),
-            None => self.rooms.push((place, bytes)),
-        }
+        let room = self.rooms.entry(place).or_default();
+        *room = bytes.max(*room);
     }
 
     fn flow(&mut self, exchange: &Exchange) -> Flow {

@@ -20,13 +20,23 @@ pub(super) struct Workload {
     pub has_open_batch: bool,
 }
 
+/// An input, as a call has it.
+pub(super) struct Input {
+    pub shape: Vec<i64>,
+    /// Or else its default stands in.
+    pub is_given: bool,
+    /// Whether the session keeps it from the step before.
+    pub is_state: bool,
+}
+
 impl Workload {
     /// Completes the sizes that are `given`. A first axis is the `batch`, a step over a growing cache takes one token,
     /// and every other dim is a [`LENGTH`], all as far as their bounds allow.
     pub fn new(manifest: &Manifest, given: &[(String, i64)], batch: i64) -> Result<Self, Error> {
         let (ports, mut sizes) = (&manifest.entries[0].inputs, Sizes(given.to_vec()));
         check(ports, &sizes)?;
-        let has = |name: &&str| manifest.entries.iter().any(|entry| entry.name == *name && !entry.plans.is_empty());
+        let is_planned = |entry: &Entry| manifest.budget.is_none() || !entry.plans.is_empty();
+        let has = |name: &&str| manifest.entries.iter().any(|entry| entry.name == *name && is_planned(entry));
         let tokens = manifest.decoder.as_ref().map(|decoder| &ports[decoder.tokens as usize]);
         let generates =
             has(&GENERATE_ENTRY) && tokens.is_some_and(|port| port.shape.len() < 2 || sizes.of(port, 0) == 1);
@@ -64,8 +74,15 @@ impl Workload {
         manifest.entries.iter().find(|entry| entry.name == self.entry).unwrap_or(&manifest.entries[0])
     }
 
-    pub fn size(&self, port: &Port, axis: usize) -> i64 {
-        self.sizes.of(port, axis).clamp(port.shape[axis].min, port.shape[axis].max)
+    pub fn inputs(&self, manifest: &Manifest) -> Vec<Input> {
+        let input = |(number, port): (u32, &Port)| {
+            let is_state = self.entry != MAIN_ENTRY && manifest.states.iter().any(|state| state.input == number);
+            let default = port.default.as_ref().filter(|_| !is_state);
+            let size = |axis: usize| self.sizes.of(port, axis).clamp(port.shape[axis].min, port.shape[axis].max);
+            let shape = default.map_or_else(|| (0..port.shape.len()).map(size).collect(), |it| it.shape.clone());
+            Input { shape, is_given: default.is_none(), is_state }
+        };
+        (0..).zip(&self.entry_of(manifest).inputs).map(input).collect()
     }
 }
 

@@ -1,6 +1,7 @@
 //! End-to-end tests. They are modules of one binary, because each binary that links LLVM is slow to build.
 
 mod cli;
+mod cluster;
 mod gpu;
 mod kernels;
 mod limits;

@@ -3,8 +3,9 @@ use onrush_artifact::*;
 use super::assert_near;
 use crate::cluster::Rates;
 use crate::cluster::course::{Course, Memory};
+use crate::cluster::part::Part;
 use crate::cluster::roofline::{Family, Processor, Work};
-use crate::cluster::walk::{GUESSED_ROUNDS, Part};
+use crate::cluster::walk::GUESSED_ROUNDS;
 use crate::cluster::workload::Workload;
 
 const RATES: Rates = Rates { gflops: 100.0, gb_per_s: 10.0 };
@@ -31,7 +32,7 @@ fn a_dispatch_takes_its_arithmetic_or_its_reading_and_more_where_they_meet() {
     assert_near(seconds(&["avx512vnni"], of_bytes), 1.0 / 3.5);
 }
 
-/// A loop of `x: float32[batch, length]` rounds over a product with a weight. With `by_data`, a flag that the product
+/// A loop of `length` rounds, for an input `x: bool[batch, length]`, over a product with a weight. With `by_data`, a flag that the product
 /// computes decides whether it goes on.
 fn looping(by_data: bool) -> Part {
     use DimExpr::*;
@@ -39,7 +40,7 @@ fn looping(by_data: bool) -> Part {
     let [one, flops, bytes, result] = [1, 940_000_000, WEIGHT as i64 + 1000, 1000].map(Constant);
     let dims = vec![length, round, flag, one, flops, bytes, result, Add(DimId(1), DimId(3))];
     let [length, _, flag, one, flops, bytes, result, next] = std::array::from_fn(|id| DimId(id as u32));
-    let places = [Place::Weight(WeightId(0)), Place::Slot(SlotId(0))];
+    let places = [Place::Weight(WeightId(0)), Place::Slot(SlotId(0)), Place::Input(0)];
     let (reads, writes, kernel) = (vec![BufferId(0)], vec![BufferId(1)], KernelId(0));
     let dispatch =
         Dispatch { kernel, reads, writes, arguments: vec![], tiles: one, scratch: result, flops, bytes, nodes: vec![] };
@@ -57,13 +58,13 @@ fn looping(by_data: bool) -> Part {
         ..Plan::default()
     };
     let shape = ["batch", "length"].map(|name| Extent::new(Some(name.into()), 1, 100)).into();
-    let inputs = vec![Port::new("x", DType::F32, shape, None)];
+    let inputs = vec![Port::new("x", DType::Bool, shape, None)];
     let manifest = Manifest {
         entries: vec![Entry { name: MAIN_ENTRY.into(), inputs, outputs: vec![], plans: vec![plan] }],
         weights: vec![WeightInfo { name: "w".into(), dtype: DType::F32, offset: 0, size: WEIGHT }],
         ..Manifest::default()
     };
-    Part { manifest, families: vec![Family::Product], processor: Processor::cpu(&[""]), room: None }
+    Part { manifest, families: vec![Family::Product], processor: Processor::cpu(&[""]), room: None, expert_share: 1.0 }
 }
 
 fn course(part: &Part, given: &[(String, i64)]) -> Course {
@@ -75,7 +76,7 @@ fn a_loop_runs_as_often_as_the_sizes_say_or_else_as_is_guessed() {
     let round = seconds(&[], product(940e6, 1000, WEIGHT));
     let counted = course(&looping(false), &[("length".into(), 7)]);
     assert_near(counted.seconds(), 7.0 * round);
-    assert_eq!(counted.memory, Memory { weights: WEIGHT, activations: 7 * 4 + 1000 + 1000, state: 0 });
+    assert_eq!(counted.memory, Memory { weights: WEIGHT, activations: 7 + 1000 + 1000, state: 0 });
     let guessed = course(&looping(true), &[]);
     assert_near(guessed.seconds(), GUESSED_ROUNDS as f64 * round);
     assert!(guessed.has_guesses && !counted.has_guesses);

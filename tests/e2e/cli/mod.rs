@@ -2,6 +2,7 @@
 
 mod cache;
 mod commands;
+mod predictions;
 mod refusals;
 mod targets;
 
