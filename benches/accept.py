@@ -43,10 +43,15 @@ def timed(*command: str | Path, heap: int = resource.RLIM_INFINITY) -> float:
 
 
 def compare(artifact: Path, case: Path) -> tuple[float, float]:
-    """The largest relative error and the least cosine similarity among the outputs."""
+    """How far an artifact's outputs are from those that the zoo expects."""
     result = artifact.with_suffix(".npz")
     run(BIN / "onrush-run", artifact, "--inputs", case, "-o", result)
-    found, expected = np.load(result), np.load(str(case).replace(".in.npz", ".out.npz"))
+    return distances(result, Path(str(case).replace(".in.npz", ".out.npz")))
+
+
+def distances(result: Path, reference: Path) -> tuple[float, float]:
+    """The largest relative error and the least cosine similarity among the outputs in two files."""
+    found, expected = np.load(result), np.load(reference)
     error, cosine = 0.0, 1.0
     for name in expected:
         a, b = found[name], expected[name]
