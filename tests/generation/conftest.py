@@ -5,11 +5,6 @@ import pytest
 from tiny_models import decoder, save
 
 
-@pytest.fixture(autouse=True)
-def cache(tmp_path, monkeypatch):
-    monkeypatch.setenv("ONRUSH_CACHE_DIR", str(tmp_path / "cache"))
-
-
 @pytest.fixture(scope="session")
 def artifact(tmp_path_factory):
     """The tiny decoder, compiled into a folder that holds nothing else."""

@@ -20,9 +20,10 @@ TEMPLATE = """{{ bos_token }}{% for message in messages %}
 {% if add_generation_prompt %}[ASSISTANT] {% endif %}"""
 
 
-def program(name, *arguments, before=()):
+def program(name, *arguments, before=(), timeout=300, **options):
+    """Runs a program of the workspace, as in `program("onrush", "compile", path)`."""
     command = [*before, PROGRAMS / name, *map(str, arguments)]
-    return subprocess.run(command, capture_output=True, encoding="utf-8", timeout=300)
+    return subprocess.run(command, capture_output=True, encoding="utf-8", timeout=timeout, **options)
 
 
 def parse(text, **weights):

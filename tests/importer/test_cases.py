@@ -5,13 +5,14 @@ import make_cases
 import numpy as np
 import pytest
 import simulator
+from tiny_models import program
 
 FLAGS = {"default": [], "plain": ["--disable", "simplify", "--disable", "fusion"], "cuda": ["--target", "cuda:sm_80"]}
 
 
 @pytest.mark.parametrize("kind", FLAGS)
 @pytest.mark.parametrize("builder", make_cases.CASES, ids=lambda builder: builder.__name__)
-def test_case_matches(builder, kind, program, tmp_path):
+def test_case_matches(builder, kind, tmp_path):
     before = simulator.prefix() if kind == "cuda" else []
     make_cases.write_case(builder, tmp_path)
     folder, artifact, results = tmp_path / builder.__name__, tmp_path / "model.rush", tmp_path / "results.npz"

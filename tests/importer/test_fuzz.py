@@ -5,6 +5,7 @@ import os
 import onnx
 from node_cases import as_array, cases, with_dynamic_sizes
 from onnx import numpy_helper
+from tiny_models import program
 
 
 def with_constant_operands(case):
@@ -25,7 +26,7 @@ def write_corpus(folder):
                 onnx.save(model, folder / f"{name}.{kind}.onnx")
 
 
-def test_mutated_models_are_refused_or_imported(program, tmp_path):
+def test_mutated_models_are_refused_or_imported(tmp_path):
     seconds, seed = int(os.environ.get("ONRUSH_FUZZ_SECONDS", 10)), os.environ.get("ONRUSH_FUZZ_SEED", 1)
     (tmp_path / "corpus").mkdir()
     write_corpus(tmp_path / "corpus")

@@ -14,6 +14,7 @@ import pytest
 from make_bad_inputs import WEIGHTS, BadInput, both, dense, external_weight, model, weight
 from onnx import TensorProto, helper, numpy_helper
 from onnx.helper import make_node
+from tiny_models import program
 
 
 def edited(content, edit):
@@ -129,7 +130,7 @@ def heap_limit(mebibytes):
 
 
 @pytest.mark.parametrize("name", BAD_INPUTS)
-def test_bad_input_is_refused_with_its_cause(name, program, tmp_path):
+def test_bad_input_is_refused_with_its_cause(name, tmp_path):
     case, artifact = BAD_INPUTS[name], tmp_path / "model.rush"
     path = write(tmp_path / "folder", case.model, case.files)
     result = program("onrush", "compile", path, "-o", artifact, timeout=20, preexec_fn=heap_limit(200))
@@ -177,7 +178,7 @@ def test_external_data_that_is_a_pipe_does_not_hang(tmp_path):
         onrush.InferenceSession(write(tmp_path, with_offset("0"), {}))
 
 
-def test_weights_behind_four_gigabytes_load_in_a_small_heap(program, tmp_path):
+def test_weights_behind_four_gigabytes_load_in_a_small_heap(tmp_path):
     offset = 5 * 2**30 + 1
     path = write(tmp_path, with_offset(str(offset)), {})
     with open(tmp_path / "weights.bin", "wb") as data:

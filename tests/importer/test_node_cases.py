@@ -8,6 +8,7 @@ import onnx
 import onrush.backend
 import pytest
 from node_cases import cases
+from tiny_models import program
 
 
 @pytest.fixture(scope="module")
@@ -52,7 +53,7 @@ def test_a_sample_passes_with_dynamic_sizes(results):
         ("test_top_k", lambda x, k: -np.sort(-x)[:, : k[0]]),
     ],
 )
-def test_data_reaches_compiled_kernels(name, reference, monkeypatch, program, tmp_path):
+def test_data_reaches_compiled_kernels(name, reference, monkeypatch, tmp_path):
     """What the backend compiles has kernels, and serves new data with the compiler taken away."""
     compiled, session = [], onrush.InferenceSession
     monkeypatch.setattr(

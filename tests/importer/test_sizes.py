@@ -7,6 +7,7 @@ import numpy as np
 import onrush
 import pytest
 from text_models import check, floats, ints, parse, run
+from tiny_models import program
 
 
 def test_sizes_of_one_broadcast_through_products_and_choices():
@@ -220,7 +221,7 @@ def test_an_initializer_that_sets_axes_stays_usable():
 
 
 @pytest.fixture
-def graph_of(program, tmp_path):
+def graph_of(tmp_path):
     def emit(text, *flags):
         (tmp_path / "model.onnx").write_bytes(parse(text))
         result = program(

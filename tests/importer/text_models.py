@@ -1,8 +1,8 @@
 """Models in ONNX's text syntax, and comparing them with onnxruntime."""
 
 import numpy as np
-import onnxruntime
 import onrush
+from one_node import peer
 from onnx import parser
 
 
@@ -36,11 +36,8 @@ def assert_close(actual, expected):
 
 def check(text, *feeds, opset=21):
     """One compiled model gives what onnxruntime does, unoptimised, for each feed: an array, or a tuple of them."""
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.intra_op_num_threads, options.log_severity_level, options.enable_mem_reuse = 1, 3, False
     model = parse(text, opset)
-    ours, peer = onrush.InferenceSession(model), onnxruntime.InferenceSession(model, options)
+    ours, theirs = onrush.InferenceSession(model), peer(model)
     for feed in feeds:
         values = feed if isinstance(feed, tuple) else (feed,)
-        assert_close(run(ours, *values), run(peer, *values))
+        assert_close(run(ours, *values), run(theirs, *values))

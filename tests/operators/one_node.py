@@ -62,11 +62,16 @@ def run(op, *operands, **settings):
     return onrush.InferenceSession(model).run(None, feed)
 
 
-def compare_models(model, feed, atol=1e-5):
+def peer(model):
+    """onnxruntime without its optimiser, which changes some results."""
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.intra_op_num_threads = 1
-    expected = onnxruntime.InferenceSession(model, options).run(None, feed)
+    options.intra_op_num_threads, options.log_severity_level, options.enable_mem_reuse = 1, 3, False
+    return onnxruntime.InferenceSession(model, options)
+
+
+def compare_models(model, feed, atol=1e-5):
+    expected = peer(model).run(None, feed)
     for ours, theirs in zip(onrush.InferenceSession(model).run(None, feed), expected, strict=True):
         rtol = 1e-4 if theirs.dtype.kind == "f" else 0
         assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape)
