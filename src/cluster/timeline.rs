@@ -41,14 +41,20 @@ pub(super) fn play(courses: &BTreeMap<u32, Course>, stand_ins: &[u32], seating: 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Lane {
     All,
+    /// A peer of a shift shifts too. In a ring, a stand-in does so with neighbours of its own.
+    Shift,
     To(u32),
     From(u32),
 }
 
 impl Flow {
-    fn lanes(self) -> [Option<Lane>; 2] {
-        let Self::Messages { send, receive } = self else { return [Some(Lane::All), None] };
-        [send.map(|(peer, _)| Lane::To(peer)), receive.map(|(peer, _)| Lane::From(peer))]
+    fn lane(self) -> Lane {
+        match self {
+            Self::Messages { send: Some((peer, _)), receive: None } => Lane::To(peer),
+            Self::Messages { send: None, receive: Some((peer, _)) } => Lane::From(peer),
+            Self::Messages { .. } => Lane::Shift,
+            Self::AllReduce { .. } | Self::AllGather { .. } => Lane::All,
+        }
     }
 }
 
@@ -57,8 +63,8 @@ struct Player<'a> {
     /// Those that are yet to come.
     events: &'a [Event],
     transfers: &'a [Transfer],
-    /// For each transfer that has started: when, and how many came before it in each of its lanes.
-    started: Vec<(f64, [usize; 2])>,
+    /// For each transfer that has started: when, and how many came before it in its lane.
+    started: Vec<(f64, usize)>,
     /// When its network link has carried all that it has been given.
     link_is_free: f64,
     /// `end` is its clock.
@@ -75,8 +81,9 @@ struct Team {
     is_local: bool,
 }
 
-/// What a transfer takes once every party has started it.
+/// What a transfer takes.
 struct Demand {
+    /// When the parties that it needs have started it.
     ready: f64,
     link: Link,
     is_local: bool,
@@ -132,13 +139,9 @@ impl Timeline<'_> {
 
     fn start(&mut self, player: &mut Player, Transfer { group, flow, .. }: Transfer) {
         let (now, size) = (player.outcome.end, u64::from(group.size));
-        let turns = flow.lanes().map(|lane| {
-            let Some(lane) = lane else { return 0 };
-            let starts = self.starts.entry((player.rank, group, lane)).or_default();
-            starts.push(now);
-            starts.len() - 1
-        });
-        player.started.push((now, turns));
+        let starts = self.starts.entry((player.rank, group, flow.lane())).or_default();
+        player.started.push((now, starts.len()));
+        starts.push(now);
         let [sent, received] = match flow {
             Flow::AllReduce { bytes } => [bytes.saturating_mul(2 * (size - 1)) / size; 2],
             Flow::AllGather { own, all } => [own.saturating_mul(size - 1), all - own],
@@ -149,37 +152,40 @@ impl Timeline<'_> {
     }
 
     fn finish(&mut self, player: &mut Player, transfer: usize) -> Option<()> {
-        let (Transfer { group, flow, .. }, (started, turns)) = (player.transfers[transfer], player.started[transfer]);
+        let (Transfer { group, flow, .. }, (started, turn)) = (player.transfers[transfer], player.started[transfer]);
         let (size, rounds) = (f64::from(group.size), rounds(group.size));
         let demand = match flow {
             Flow::AllReduce { bytes } => {
                 // Few bytes double their way through the group. Many are scattered, summed and gathered.
-                let demand = self.of_all(player.rank, group, turns[0])?;
+                let demand = self.of_all(player.rank, group, turn)?;
                 let doubling = Demand { latencies: rounds, bytes: rounds * bytes as f64, ..demand };
                 let halving =
                     Demand { latencies: 2.0 * rounds, bytes: 2.0 * (1.0 - 1.0 / size) * bytes as f64, ..demand };
                 if doubling.seconds() < halving.seconds() { doubling } else { halving }
             }
-            Flow::AllGather { own, all } => Demand {
-                latencies: rounds,
-                bytes: own.max(all - own) as f64,
-                ..self.of_all(player.rank, group, turns[0])?
-            },
+            Flow::AllGather { own, all } => {
+                Demand { latencies: rounds, bytes: own.max(all - own) as f64, ..self.of_all(player.rank, group, turn)? }
+            }
             Flow::Messages { send, receive } => {
-                let is_shift = send.is_some() && receive.is_some();
-                let send = send.filter(|&(_, bytes)| bytes > EAGER_BYTES);
-                let halves = [(send, Lane::From as fn(u32) -> Lane, turns[0]), (receive, Lane::To, turns[1])];
-                let demands = halves.into_iter().filter_map(|(message, lane, turn)| {
-                    Some(self.of_peer(player.rank, group, message?, is_shift, lane, turn))
+                let own = group.index(player.rank);
+                let lane = match flow.lane() {
+                    Lane::To(_) => Lane::From(own),
+                    Lane::From(_) => Lane::To(own),
+                    lane => lane,
+                };
+                let awaited = send.filter(|&(_, bytes)| bytes > EAGER_BYTES).into_iter().chain(receive);
+                let demands = awaited.map(|(peer, bytes)| {
+                    let demand = self.of_peer(player.rank, group, peer, lane, turn)?;
+                    let ready = if bytes > EAGER_BYTES { demand.ready.max(started) } else { demand.ready };
+                    Some(Demand { ready, bytes: bytes as f64, ..demand })
                 });
-                let end = |demand: &Demand| demand.ready.max(started) + demand.seconds();
-                let demands = demands.collect::<Option<Vec<_>>>()?;
+                let (demands, end) = (demands.collect::<Option<Vec<_>>>()?, |it: &Demand| it.ready + it.seconds());
                 let Some(later) = demands.into_iter().max_by(|a, b| end(a).total_cmp(&end(b))) else { return Some(()) };
                 later
             }
         };
         // A network moves bytes while ranks compute, one transfer after another. In shared memory the ranks move them.
-        let (ready, clock) = (demand.ready.max(started), player.outcome.end);
+        let (ready, clock) = (demand.ready, player.outcome.end);
         let is_copied_here = demand.is_local && !matches!(flow, Flow::Messages { receive: None, .. });
         let begin = ready.max(if is_copied_here { clock } else { player.link_is_free });
         if !demand.is_local {
@@ -197,22 +203,11 @@ impl Timeline<'_> {
     }
 
     /// `lane` is the peer's side of the message.
-    fn of_peer(
-        &self,
-        rank: u32,
-        group: Group,
-        (index, bytes): (u32, u64),
-        is_shift: bool,
-        lane: fn(u32) -> Lane,
-        turn: usize,
-    ) -> Option<Demand> {
+    fn of_peer(&self, rank: u32, group: Group, index: u32, lane: Lane, turn: usize) -> Option<Demand> {
         let peer = group.member(rank, index);
-        let player = self.stand_ins[peer as usize];
-        // In a ring, a stand-in talks to its own neighbours.
-        let offset = if is_shift { group.size + group.index(player) - index } else { 0 };
-        let ready = *self.starts.get(&(player, group, lane((group.index(rank) + offset) % group.size)))?.get(turn)?;
+        let ready = *self.starts.get(&(self.stand_ins[peer as usize], group, lane))?.get(turn)?;
         let (link, is_local) = (self.seating.link(rank, peer, group.stride), self.seating.share_a_node(rank, peer));
-        Some(Demand { ready, link, is_local, latencies: 1.0, bytes: bytes as f64 })
+        Some(Demand { ready, link, is_local, latencies: 1.0, bytes: 0.0 })
     }
 
     fn team(&mut self, rank: u32, group: Group) -> Team {
