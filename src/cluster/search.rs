@@ -9,7 +9,7 @@ use serde::Serialize;
 use super::shares::{Planner, Trial};
 use crate::Error;
 
-/// Up to so many ways are all tried. Among more, the search goes downhill from a few of them.
+/// Up to so many ways are all tried. Among more, the search goes downhill, since planning one is slow.
 const FEW: usize = 16;
 /// It gives up on finding one that applies after so many.
 const MOST_TRIED: usize = 96;
@@ -70,7 +70,7 @@ pub(super) fn choose(planner: &Planner) -> Result<(Trial, Choice), Error> {
         let best = tried.iter().filter_map(|(counts, it)| Some((counts, it.as_ref()?))).min_by(|a, b| order(a.1, b.1));
         let untried = all.iter().filter(|counts| tried.len() < MOST_TRIED && !tried.contains_key(*counts)).cloned();
         next = match best {
-            Some((best, _)) => untried.filter(|counts| are_neighbours(best, counts)).collect(),
+            Some((best, _)) => untried.filter(|counts| are_neighbours(best, counts)).take(1).collect(),
             None => untried.take(1).collect(),
         };
     }
@@ -83,7 +83,7 @@ pub(super) fn choose(planner: &Planner) -> Result<(Trial, Choice), Error> {
         return Err(Error::Options(format!("there is no way to split this model over {ranks} ranks:{reasons}")));
     }
     let candidate = |trial: &Trial| Candidate {
-        shard: trial.mesh.to_string(),
+        shard: if ranks == 1 { "auto=1".into() } else { trial.mesh.to_string() },
         ms: trial.seconds.iter().map(|seconds| seconds * 1e3).collect(),
         memory_bytes: trial.memory.iter().copied().max().unwrap_or(0),
         fits: trial.excess.is_none(),
@@ -120,14 +120,14 @@ fn primes(mut number: usize) -> Vec<usize> {
     least.collect()
 }
 
-/// Each kind alone, and all of them evenly.
+/// All kinds evenly, and the one that exchanges the least alone.
 fn starts(primes: &[usize], kinds: usize) -> Vec<Counts> {
     let dealt = |to: &dyn Fn(usize) -> usize| {
         let mut counts = vec![1; kinds];
         primes.iter().enumerate().for_each(|(turn, prime)| counts[to(turn)] *= prime);
         counts
     };
-    (0..kinds).map(|kind| dealt(&|_| kind)).chain([dealt(&|turn| turn % kinds)]).collect()
+    vec![dealt(&|turn| turn % kinds), dealt(&|_| kinds - 1)]
 }
 
 /// Whether one prime factor moves from one kind to another.
@@ -147,7 +147,7 @@ mod tests {
         let all = factorisations(256 * 3, 3);
         assert_eq!(all.len(), 45 * 3);
         let mut reached = starts(&primes(256 * 3), 3);
-        assert_eq!(reached, [[768, 1, 1], [1, 768, 1], [1, 1, 768], [8, 8, 12]]);
+        assert_eq!(reached, [[8, 8, 12], [1, 1, 768]]);
         while let Some(new) = all.iter().find(|a| !reached.contains(a) && reached.iter().any(|b| are_neighbours(a, b)))
         {
             reached.push(new.clone());
