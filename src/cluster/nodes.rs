@@ -38,8 +38,8 @@ pub(super) struct Link {
 }
 
 impl Link {
-    /// Shared memory, as Open MPI uses it.
-    pub const LOCAL: Self = Self { seconds: 1e-6, bytes_per_s: 5e9 };
+    /// Shared memory, as Open MPI uses it for a sum.
+    pub const LOCAL: Self = Self { seconds: 1e-6, bytes_per_s: 3e9 };
     /// TCP over 10-gigabit Ethernet.
     pub const NETWORK: Self = Self { seconds: 50e-6, bytes_per_s: 1.25e9 };
     /// PCIe 4.0, as NCCL uses it.

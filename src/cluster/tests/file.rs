@@ -49,7 +49,7 @@ fn the_ways_in_which_windows_saves_text_change_nothing() {
     let (folder, crlf) = (tempfile::tempdir().unwrap(), MIXED.replace('\n', "\r\n"));
     let read = |bytes: &[u8]| {
         std::fs::write(folder.path().join("c.toml"), bytes).unwrap();
-        Cluster::read(&folder.path().join("c.toml"))
+        Cluster::read(folder.path().join("c.toml"))
     };
     let marked = format!("\u{feff}{crlf}");
     let utf16: Vec<u8> = marked.encode_utf16().flat_map(u16::to_le_bytes).collect();
