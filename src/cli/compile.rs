@@ -6,7 +6,7 @@ use std::time::Instant;
 use clap::Args;
 use onrush::{Offload, Options, Report, Stage};
 use onrush_artifact::Size;
-use onrush_run::{Result, is_quiet, print, print_json};
+use onrush_run::{Failure, Result, is_quiet, print, print_json};
 
 use super::flags::{CompilerArgs, DimArgs, one_of};
 use super::format::{bytes, count, host_steps};
@@ -20,7 +20,7 @@ pub struct Compile {
     #[arg(short, long, value_name = "OUT.rush")]
     output: Option<PathBuf>,
     /// Write a stage of the compiler as text files in the folder that -o names, instead of an artifact
-    #[arg(long, value_name = "STAGE", requires = "output", conflicts_with = "json")]
+    #[arg(long, value_name = "STAGE", conflicts_with = "json")]
     #[arg(value_parser = one_of::<Stage>(Stage::NAMES))]
     emit: Option<Stage>,
     /// Keep onrush-run and onrush-generate within this much memory, such as 64MiB, by streaming the weights
@@ -50,6 +50,9 @@ struct Outcome {
 impl Compile {
     pub fn execute(self) -> Result {
         let Self { model, output, emit, memory_budget, device_memory_budget, json, dims, compiler } = self;
+        if emit.is_some() && output.is_none() {
+            return Err(Failure::Usage("--emit writes text files; name their folder with -o DIR".into()));
+        }
         let output = output.unwrap_or_else(|| model.with_extension("rush"));
         let budgeted = |options: &Options| {
             let mut options = options.clone();

@@ -180,3 +180,19 @@ def test_names_from_a_model_stay_text():
 def test_pruning_nothing_reports_no_change():
     report = succeed(program("onrush", "compile", perceptron("m.onnx", layers=1), "--prune", 0))
     assert "pruning changed nothing" in report
+
+
+def test_an_only_output_can_go_to_an_npy_file():
+    np.save("x.npy", np.array([-1, 2], np.float32))
+    for outputs, status in [("float[2] y", 0), ("float[2] y, float[2] z", 1)]:
+        onnx.save(parse(f"g (float[2] x) => ({outputs}) {{ y = Abs(x)  z = Neg(x) }}"), "m.onnx")
+        result = program("onrush", "run", "m.onnx", "--input", "x=x.npy", "-o", "y.npy")
+        assert result.returncode == status and np.load("y.npy").tolist() == [1, 2]
+    assert "has 2 outputs; name an .npz file" in result.stderr
+
+
+def test_flags_that_cannot_apply_say_what_to_add():
+    model = perceptron("m.onnx", layers=1)
+    emitting = program("onrush", "compile", model, "--emit", "plan")
+    assert emitting.returncode == 2 and "-o DIR" in emitting.stderr
+    assert "add --html" in program("onrush", "inspect", model, "--weights", "int8").stderr

@@ -119,7 +119,9 @@ def test_perf_names_the_kernels(command):
     record = ["perf", "record", "--quiet", "--no-buildid-cache", "--event", "cpu-clock:u", "--output", "perf.data"]
     shell = ["sh", "-c", 'echo $$ > pid; exec "$@"', "sh"]
     succeed(program(name, *arguments, "m.rush", "--input", "x=x.npy", before=[*record, *shell]))
-    report = subprocess.run(["perf", "report", "--input", "perf.data", "--stdio", "--sort", "symbol"], capture_output=True, text=True)
+    report = subprocess.run(
+        ["perf", "report", "--input", "perf.data", "--stdio", "--sort", "symbol"], capture_output=True, text=True
+    )
     Path(f"/tmp/perf-{Path('pid').read_text().strip()}.map").unlink()
     assert "[.] product_0 [/net/layer.0/MatMul]" in succeed(report)
 

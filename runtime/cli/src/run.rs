@@ -1,21 +1,22 @@
 //! The `run` command.
 
+use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use clap::Args;
 use onrush_artifact::Size;
 use onrush_runtime::{Device, LoadOptions, Model, Session, Threads};
 
-use crate::arrays::npz;
+use crate::arrays::{npy, npz};
 use crate::chunks::{self, Chunk};
 use crate::summary::Summary;
-use crate::{InputArgs, Output, Result, TraceArgs, print, print_json, views};
+use crate::{Failure, InputArgs, Output, Result, TraceArgs, count, print, print_json, views};
 
 #[derive(Args, Debug)]
 pub struct RunArgs {
     #[command(flatten)]
     pub inputs: InputArgs,
-    /// Write the outputs here, keyed by name, instead of summarising them
+    /// Write the outputs here, keyed by name, instead of summarising them; an only output may go to an .npy file
     #[arg(short, long, value_name = "OUT.npz")]
     output: Option<PathBuf>,
     /// Feed the inputs in steps of N along the dimension NAME or INPUT[AXIS], carrying the model's state
@@ -105,6 +106,13 @@ impl RunArgs {
         let output = self.output.as_deref().map(|path| Output::create(path, file)).transpose()?;
         let timeline = self.trace.create(file)?;
         let model = self.load(load)?;
+        let is_one_array = self.output.as_deref().and_then(Path::extension).is_some_and(|extension| extension == "npy");
+        if is_one_array && model.outputs().len() != 1 {
+            let outputs = count(model.outputs().len(), "output");
+            return Err(Failure::Refused(format!(
+                "an .npy file holds one array, and the model has {outputs}; name an .npz file"
+            )));
+        }
         let mut session = self.execution.session(&model);
         let inputs = self.inputs.read(model.inputs())?;
         let tensors = timeline.record(|| match &self.chunk {
@@ -114,7 +122,12 @@ impl RunArgs {
 
         let named: Vec<_> = model.outputs().iter().map(|port| port.name.as_str()).zip(&tensors).collect();
         if let Some(output) = output {
-            output.write(|file| npz::write(file, named.iter().map(|(name, tensor)| (*name, tensor.view()))))?;
+            output.write(|file| match is_one_array {
+                true => {
+                    file.write_all(&npy::header(tensors[0].view())?).and_then(|()| file.write_all(tensors[0].bytes()))
+                }
+                false => npz::write(file, named.iter().map(|(name, tensor)| (*name, tensor.view()))),
+            })?;
         }
         let summaries = named.iter().map(|&(name, tensor)| Summary::of(name, tensor.view()));
         if self.json {

@@ -12,7 +12,7 @@ use std::path::PathBuf;
 
 use clap::Args;
 use onrush_artifact::{Artifact, Container, ReadError};
-use onrush_run::{Failure, Result, print, print_json};
+use onrush_run::{Failure, Result, note, print, print_json};
 use page::PageArgs;
 use prediction::Predicted;
 pub use prediction::chosen;
@@ -54,7 +54,10 @@ impl Inspect {
         }
         let Some(container) = container else {
             let summary = onrush_frontend::describe(file).map_err(|error| Failure::in_file(file, error))?;
-            let prediction = prediction::of_model(file, dims, compiler)?;
+            let prediction = prediction::of_model(file, dims, compiler, &self.page.execution.load_options())?;
+            if prediction.is_none() && (compiler.changes_the_model() || !dims.is_empty()) {
+                note("this describes the file as it is; add --html to see what the compiler's options make of it");
+            }
             return self.show(&Predicted { description: model::Description::of(summary), prediction });
         };
         let parts = parts_of(&container).map_err(in_file)?;

@@ -6,6 +6,7 @@ use std::path::Path;
 
 use onrush::Choice;
 use onrush::cluster::{Prediction, Row};
+use onrush::runtime::LoadOptions;
 use onrush_artifact::{Artifact, MAIN_ENTRY};
 use onrush_run::{Result, printable};
 use serde::Serialize;
@@ -26,8 +27,13 @@ pub struct Predicted<D> {
 }
 
 /// There is one if a flag asks for it.
-pub fn of_model(file: &Path, dims: &[Dim], compiler: &CompilerArgs) -> Result<Option<Prediction>> {
-    compiler.is_about_ranks().then(|| compiler.apply(dims, |options| Prediction::of_file(file, options))).transpose()
+pub fn of_model(file: &Path, dims: &[Dim], compiler: &CompilerArgs, load: &LoadOptions) -> Result<Option<Prediction>> {
+    let predict = |options: &onrush::Options| {
+        let mut options = options.clone();
+        (options.memory_budget, options.device_memory_budget) = (load.memory_budget, load.device_memory_budget);
+        Prediction::of_file(file, &options)
+    };
+    compiler.is_about_ranks().then(|| compiler.apply(dims, predict)).transpose()
 }
 
 /// There is also one if the artifact is sharded.

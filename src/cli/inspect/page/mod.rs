@@ -49,7 +49,7 @@ pub struct PageArgs {
     #[command(flatten)]
     inputs: InputArgs,
     #[command(flatten)]
-    execution: ExecutionArgs,
+    pub execution: ExecutionArgs,
 }
 
 #[derive(Serialize)]
