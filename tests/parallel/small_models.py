@@ -36,7 +36,7 @@ def layer_weights(width, layers):
 
 
 def encoder():
-    """Three layers of five heads, each with its queries, keys and values packed as another family of models has them."""
+    """Three layers of five heads, each of which packs its queries, keys and values in another way."""
     heads, width = 5, 5 * DEPTH
     apart = "\n".join(f"{it}0r = Reshape({it}0s, by_head)   {it}0 = {SWAP}({it}0r)" for it in "qkv")
     picked = "\n".join(
@@ -52,7 +52,8 @@ def encoder():
             x0 = Gather(words, ids)   visible = Unsqueeze(mask, middle)
             all0 = MatMul(x0, qkv0)   q0s, k0s, v0s = Split<axis = 2, num_outputs = 3>(all0)
             {apart} {attention(0, "visible")} {rest_of_layer(0)}
-            all1 = MatMul(x1, qkv1)   roles1 = Reshape(all1, by_role)   stack1 = Transpose<perm = [2, 0, 3, 1, 4]>(roles1)
+            all1 = MatMul(x1, qkv1)   roles1 = Reshape(all1, by_role)
+            stack1 = Transpose<perm = [2, 0, 3, 1, 4]>(roles1)
             {picked} {attention(1, "visible")} {rest_of_layer(1)}
             all2 = MatMul(x2, qkv2)   triples2 = Reshape(all2, by_triple)   stack2 = {SWAP}(triples2)
             q2, k2, v2 = Split<axis = 3, num_outputs = 3>(stack2)
