@@ -33,7 +33,7 @@ def folder(tmp_path):
     return tmp_path
 
 
-@pytest.mark.parametrize("page", ["cli", "generation", "python"])
+@pytest.mark.parametrize("page", ["cli", "cluster", "generation", "python"])
 def test_the_examples_run(page, folder):
     paths = {"PATH": f"{TARGET}/debug:{os.environ['PATH']}", "PYTHONPATH": str(ROOT / "python")}
     env = paths | {"HOME": str(folder)}
