@@ -30,8 +30,7 @@ impl AtomicFile {
     pub fn create(path: &Path) -> io::Result<Self> {
         let earlier = fs::metadata(path).ok();
         if earlier.as_ref().is_some_and(|earlier| !earlier.is_file()) {
-            let file = File::options().write(true).open(path)?;
-            return Ok(Self { file, destination: path.to_owned(), state: State::InPlace });
+            return File::options().write(true).open(path).map(Self::in_place);
         }
         let destination = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
         let this = match nameless::create(destination.parent().unwrap_or(&destination)) {
@@ -43,6 +42,11 @@ impl AtomicFile {
             this.file.set_permissions(earlier.permissions()).ok();
         }
         Ok(this)
+    }
+
+    /// Writes straight to a file that is open already.
+    pub fn in_place(file: File) -> Self {
+        Self { file, destination: PathBuf::new(), state: State::InPlace }
     }
 
     fn create_named(destination: PathBuf) -> io::Result<Self> {

@@ -200,8 +200,8 @@ onrush_status onrush_session_set_output(onrush_session *session, const char *nam
 onrush_status onrush_session_run(onrush_session *session);
 
 /* Tells where an output of the last run or step lies: in your buffer if it fitted, and otherwise in the session. `size`
- * is in bytes. All four results are optional. What lies in the session is valid until the next run or step returns, so
- * it may be an input of that one. */
+ * is in bytes. All four results are optional. What lies in the session is valid until the next run or step starts,
+ * unless it is given as an input of that one, which it then outlasts. */
 onrush_status onrush_session_get_output(onrush_session *session, const char *name, const size_t **shape, size_t *rank,
                                         const void **data, size_t *size);
 

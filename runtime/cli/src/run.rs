@@ -103,7 +103,10 @@ impl RunArgs {
     /// Runs the model that `load` gives. That may take a compilation, so a wrong path is reported before it is called.
     pub fn run(&self, file: &Path, load: impl FnOnce(&LoadOptions) -> Result<Model>) -> Result {
         self.inputs.check_files_exist()?;
-        let output = self.output.as_deref().map(|path| Output::create(path, file)).transpose()?;
+        if self.output.as_deref().is_some_and(|path| self.trace.is_at(path)) {
+            return Err(Failure::Usage("--trace and -o name the same file; give each its own".into()));
+        }
+        let output = self.output.as_deref().map(|path| Output::create(path, &["npz", "npy"], file)).transpose()?;
         let timeline = self.trace.create(file)?;
         let model = self.load(load)?;
         let is_one_array = self.output.as_deref().and_then(Path::extension).is_some_and(|extension| extension == "npy");

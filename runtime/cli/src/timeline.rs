@@ -23,9 +23,13 @@ impl TraceArgs {
         self.trace.is_some()
     }
 
+    pub(crate) fn is_at(&self, path: &Path) -> bool {
+        self.trace.as_deref().is_some_and(|own| std::path::absolute(own).ok() == std::path::absolute(path).ok())
+    }
+
     /// Creates the file, if one is asked for. `model` is the file that the command works on.
     pub fn create(&self, model: &Path) -> Result<Timeline<'_>> {
-        Ok(Timeline(self.trace.as_deref().map(|path| Output::create(path, model)).transpose()?))
+        Ok(Timeline(self.trace.as_deref().map(|path| Output::create(path, &["json"], model)).transpose()?))
     }
 }
 

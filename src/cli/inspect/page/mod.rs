@@ -36,6 +36,7 @@ const MOST_PARTS: usize = 16;
 
 #[derive(Args)]
 #[command(next_help_heading = "Page options")]
+#[command(mut_arg("inputs", |flag| flag.requires("html")), mut_arg("input", |flag| flag.requires("html")))]
 pub struct PageArgs {
     /// Write a page of graphs, kernel times, memory and decisions. This RUNS the model [default: its path, ending in .html]
     #[arg(long, value_name = "FILE.html", num_args = 0..=1, conflicts_with = "json")]
@@ -101,7 +102,7 @@ impl PageArgs {
             (named, output) => named.or(output.clone()).unwrap_or_else(|| file.with_extension("html")),
         };
         self.inputs.check_files_exist()?;
-        let (is_artifact, output) = (onrush::is_artifact(file)?, Output::create(&path, file)?);
+        let (is_artifact, output) = (onrush::is_artifact(file)?, Output::create(&path, &["html"], file)?);
         if is_artifact {
             check_settled(file, dims, compiler)?;
         }
