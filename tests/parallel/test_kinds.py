@@ -9,7 +9,7 @@ import onnx
 import pytest
 import small_models as small
 from launch import mpirun, outputs, sharded
-from tiny_models import fused_decoder, merged_decoder, program, save
+from tiny_models import fused_decoder, merged_decoder, parse, program, save
 
 # The last inputs of each model leave some ranks nothing to do.
 MODELS = {
@@ -112,6 +112,18 @@ def test_only_keys_and_values_travel_between_positions(tmp_path):
 
 def test_rows_of_a_batch_need_no_talk_until_the_end(tmp_path):
     assert collectives(graphs(saved("network", tmp_path), "data=3")["rank2_optimized"]) == ["send", "send"]
+
+
+def test_a_lone_number_is_no_batch_and_a_loop_does_not_talk_in_every_round(tmp_path):
+    text = """
+        noisy (float[1] level, float[batch, time, 3] x) => (float[time, 1, batch, 5] y) {
+            scaled = Mul(x, level)   mixed = MatMul(scaled, m)   steps = Transpose<perm = [1, 0, 2]>(mixed)
+            y = LSTM<hidden_size = 5>(steps, w, r)
+        }"""
+    onnx.save(parse(text, **small.weights(m=(3, 3), w=(1, 20, 3), r=(1, 20, 5))), model := tmp_path / "model.onnx")
+    feed = {"level": np.ones(1, "f"), "x": np.random.default_rng(0).normal(size=(3, 7, 3)).astype("f")}
+    assert_matches(model, "data=2", [feed])
+    assert collectives(graphs(model, "data=2")["rank1_optimized"]) == ["all_gather"]
 
 
 def test_a_mixture_needs_one_all_reduce_and_each_rank_only_its_experts(tmp_path):

@@ -7,10 +7,10 @@ use super::mesh::Kind;
 use super::sharding::Sharding::{Replicated, Split};
 use super::splits::{Goal, Splits};
 
-/// The first axis of the first input that has one, unless that is fixed at one row.
+/// The first axis of the first input that is more than a single number, unless that axis is fixed at one row.
 pub(super) fn size(graph: &Graph) -> Option<Dim> {
     let inputs = graph.nodes().filter_map(|(_, node)| match node.op {
-        Op::Input(index) => Some((index, node.ty.shape.first()?)),
+        Op::Input(index) if node.ty.elements() != 1 => Some((index, node.ty.shape.first()?)),
         _ => None,
     });
     inputs.min_by_key(|(index, _)| *index).map(|(_, size)| size.clone()).filter(|size| size.range().max > 1)

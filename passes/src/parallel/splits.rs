@@ -62,8 +62,10 @@ impl<'a> Splits<'a> {
         for &kind in &goal.kinds {
             kinds.push(propagate(graph, &live, kind, goal, &kinds));
         }
-        let inner = Goal { inputs: HashMap::new(), ..goal.clone() };
         let regions = graph.nodes().filter(|(_, node)| !node.op.regions().is_empty()).map(|(value, node)| {
+            // Gathering the rows at the end of every round would cost far more than splitting them saves.
+            let batch = goal.batch.clone().filter(|_| !matches!(node.op, Op::Loop(_)));
+            let inner = Goal { inputs: HashMap::new(), batch, ..goal.clone() };
             (value, node.op.regions().into_iter().map(|region| Splits::new(region, &inner)).collect())
         });
         Splits { graph, live, kinds, regions: regions.collect() }

@@ -55,7 +55,7 @@ pub(super) fn stage(program: &Program, mesh: &Mesh, rank: usize) -> Result<Progr
         }
     }
     if replicas.size() > 1 && !is_batch_split {
-        let cause = "in a pipeline, the model must compute each row of its batch apart from the others";
+        let cause = "in a pipeline, the model must compute each row of its batch apart, with no loop or branch";
         return Err(format!("data={} has nothing to split: {cause}", replicas.size()));
     }
     caches.empty_others(&mut own, pipe.stage);
