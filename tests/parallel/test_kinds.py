@@ -114,6 +114,16 @@ def test_rows_of_a_batch_need_no_talk_until_the_end(tmp_path):
     assert collectives(graphs(saved("network", tmp_path), "data=3")["rank2_optimized"]) == ["send", "send"]
 
 
+def test_codes_stay_codes_where_a_share_is_half_a_block(tmp_path):
+    text = "wide (float[rows, 512] x) => (float[rows, 512] y) { a = MatMul(x, up)  b = Relu(a)  y = MatMul(b, down) }"
+    onnx.save(parse(text, **small.weights(up=(512, 64), down=(64, 512))), model := tmp_path / "model.onnx")
+    feed = {"x": np.random.default_rng(0).normal(size=(9, 512)).astype("f")}
+    _, parts = assert_matches(model, "tensor=4", [feed], "--weights", "int4")
+    rows = json.loads(program("onrush", "inspect", parts, "--json").stdout)["prediction"]["rows"]
+    # As floats, a rank's share of the second matrix alone would take this much.
+    assert all(row["weight_bytes"] < 16 * 512 * 4 for row in rows)
+
+
 def test_a_lone_number_is_no_batch_and_a_loop_does_not_talk_in_every_round(tmp_path):
     text = """
         noisy (float[1] level, float[batch, time, 3] x) => (float[time, 1, batch, 5] y) {

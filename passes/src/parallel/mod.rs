@@ -63,7 +63,9 @@ fn lack(kind: Kind) -> &'static str {
     match kind {
         Kind::Tensor | Kind::Pipeline => "the model has no product, convolution or attention",
         Kind::Expert => "no mixture of experts was found, which also needs the sparsity pass",
-        Kind::Sequence => "no attention over more than one position was found, which also needs the simplify pass",
+        Kind::Sequence => {
+            "no attention over several positions was found; its weights must not be an output, and simplify must run"
+        }
         Kind::Data => {
             "the model computes nothing by rows of a batch; the first axis of its first input must be able to exceed 1"
         }

@@ -7,6 +7,9 @@ use onrush_ir::{Dim, Encoding, Graph, Quantized, Scalar, Value, Weight};
 use super::family::Shares;
 use super::sharding::Cut;
 
+/// The fewest rows of a quantised matrix that kernels let share a scale.
+pub(super) const LEAST_BLOCK: usize = 16;
+
 /// A shape in which the cut's axis has one member's share.
 pub(super) fn shape_of_part(shape: &[Dim], cut: &Cut, shares: &Shares, member: usize) -> Vec<Dim> {
     with_axis(shape, cut.axis, &[&cut.outer * shares.length(&cut.period(), member)])
@@ -63,7 +66,8 @@ pub(super) fn with_axis(shape: &[Dim], axis: usize, sizes: &[Dim]) -> Vec<Dim> {
     [&shape[..axis], sizes, &shape[axis + 1..]].concat()
 }
 
-/// `ranges` has a start and a length for each run. The encoding is kept unless a block of codes would be cut.
+/// `ranges` has a start and a length for each run. The encoding is kept, with shorter blocks of codes if
+/// the ranges cut the old ones, unless they would be too short.
 fn part_of_weight(weight: &Weight, cut: &Cut, ranges: &[[Dim; 2]]) -> Option<Weight> {
     let ranges: Vec<Vec<usize>> = ranges.iter().map(|range| known_sizes(range)).collect::<Option<_>>()?;
     let [outer, period] = known_sizes(&[cut.outer.clone(), cut.period()])?[..] else { return None };
@@ -82,12 +86,21 @@ fn part_of_weight(weight: &Weight, cut: &Cut, ranges: &[[Dim; 2]]) -> Option<Wei
         None => part,
         Some(Encoding::Half(half)) => part.with_encoding(Encoding::Half(*half)),
         Some(Encoding::Quantized(all)) => {
-            let block = if cut.axis == 0 { all.block } else { 1 };
-            if ranges.iter().flatten().chain([&period]).any(|size| size % block != 0) {
+            let fits = |block: &usize| {
+                cut.axis != 0 || ranges.iter().flatten().chain([&period]).all(|size| size.is_multiple_of(*block))
+            };
+            let halves = std::iter::successors(Some(all.block), |block| Some(block / 2));
+            let Some(block) = halves.take_while(|&block| block >= LEAST_BLOCK).find(fits) else {
                 return Some(part);
-            }
-            let (scales, zeros) = (pick(&all.scales, block), all.zeros.as_ref().map(|zeros| pick(zeros, block)));
-            part.with_encoding(Encoding::Quantized(Quantized { codes: pick(&all.codes, 1), scales, zeros, ..*all }))
+            };
+            let of_blocks = |per_block: &Weight| {
+                let (rows, times, columns) = (per_block.shape()[0], all.block / block, per_block.shape()[1]);
+                let repeated = per_block.view(&[rows, times, columns], 0, &[columns as isize, 0, 1]);
+                pick(&repeated.reshape(&[rows * times, columns]), if cut.axis == 0 { block } else { 1 })
+            };
+            let (scales, zeros) = (of_blocks(&all.scales), all.zeros.as_ref().map(of_blocks));
+            let codes = pick(&all.codes, 1);
+            part.with_encoding(Encoding::Quantized(Quantized { codes, scales, zeros, block, bits: all.bits }))
         }
     })
 }

@@ -7,11 +7,12 @@
 use std::collections::HashMap;
 
 use itertools::{Itertools, izip};
-use onrush_ir::{Binary, Dim, Encoding, Graph, Op, Reducer, Value};
+use onrush_ir::{Binary, Dim, Encoding, Graph, Op, Reducer, Value, Weight};
 
 use super::factors::{Way, Yield, backward, forward, operands};
 use super::family::{Families, Family, common_units};
 use super::mesh::Kind;
+use super::parts::LEAST_BLOCK;
 use super::sharding::Sharding::{Partial, Replicated, Routed, Split};
 use super::sharding::{Cut, Sharding};
 use super::sources::{Sources, Use, is_product, use_of_weights};
@@ -182,8 +183,10 @@ impl Walk<'_> {
                 (Split(cut, other), Some(wanted)) if cut == wanted => _ = families.join(family, *other),
                 (_, Some(cut @ Cut { axis: 0, .. })) => {
                     // A matrix in blocks of codes stays so only if it is cut between them.
-                    let blocks = blocks(self.graph, *x, cut).and_then(|it| common_units(families.units(family), &it));
-                    families.coarsen(family, blocks.iter().filter(|blocks| !blocks.below(self.ranks as i64)));
+                    let mut units =
+                        blocks(self.graph, *x, cut).filter_map(|it| common_units(families.units(family), &it));
+                    let units = units.find(|units| !units.below(self.ranks as i64));
+                    families.coarsen(family, &units);
                 }
                 _ => {}
             }
@@ -254,10 +257,14 @@ impl Walk<'_> {
     }
 }
 
-/// How many blocks of codes each run of a quantised matrix's rows has.
-fn blocks(graph: &Graph, matrix: Value, cut: &Cut) -> Option<Vec<Dim>> {
-    let Encoding::Quantized(parts) = graph.as_constant(matrix)?.encoding()? else { return None };
-    cut.runs.iter().map(|run| run.exact_div(parts.block as i64)).collect()
+/// How many blocks of codes each run of a quantised matrix's rows has: of its own blocks, and then of the shortest.
+fn blocks(graph: &Graph, matrix: Value, cut: &Cut) -> impl Iterator<Item = Vec<Dim>> + use<> {
+    let lengths = match graph.as_constant(matrix).and_then(Weight::encoding) {
+        Some(Encoding::Quantized(parts)) => vec![parts.block, LEAST_BLOCK],
+        _ => vec![],
+    };
+    let runs = cut.runs.clone();
+    lengths.into_iter().filter_map(move |length| runs.iter().map(|run| run.exact_div(length as i64)).collect())
 }
 
 /// Replicates what is wanted whole and follows from the inputs without a product, such as the check of an index.
