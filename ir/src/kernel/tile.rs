@@ -203,7 +203,7 @@ mod tests {
             let tiles = targets.iter().map(|target| Tile::choose(target, operands, &columns.into()));
             tiles.map(|tile| (tile.rows, tile.columns)).collect_vec()
         };
-        assert_eq!(shapes(&alone, [DType::F32; 2], 1024), [(6, 8), (6, 16), (6, 64), (5, 16)]);
+        assert_eq!(shapes(&alone, [DType::F32; 2], 1024), [(6, 8), (4, 24), (6, 64), (5, 16)]);
         assert_eq!(shapes(&together, [DType::F32; 2], 1024), [(2, 16), (6, 16), (8, 16), (5, 16)]);
         for operands in [[DType::F32; 2], [DType::F64; 2], [DType::U8, DType::I8]] {
             assert!((0..200).all(|columns| shapes(&together, operands, columns).iter().map(|it| it.1).all_equal()));
