@@ -34,7 +34,10 @@ def test_a_compilation_stops_and_writes_no_artifact(start, slow_model, tmp_path)
     assert [path for path in tmp_path.rglob("*") if path.is_file() and path.stat().st_size] == [slow_model]
 
 
-def test_a_long_prompt_stops_before_its_first_token_and_can_go_on(tmp_path):
+def test_a_long_prompt_stops_before_its_first_token_and_can_go_on(tmp_path, request):
+    # A shell starts its background jobs with this signal ignored.
+    earlier = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, earlier))
     session = onrush.InferenceSession(save(decoder(), tmp_path))
     whole, interrupted = (session.generate("long " * 58, max_tokens=5) for _ in range(2))
     # No bytecode runs between these two calls, so only native code can notice the signal before a token is lost.

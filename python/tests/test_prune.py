@@ -52,7 +52,7 @@ def test_pruning_gives_what_numpy_does_and_reports_the_error(how, tmp_path, capl
 
     before, after = (np.concatenate([w.ravel() for w in ws.values()], dtype=float) for ws in (weights, expected))
     error = np.linalg.norm(after - before) / np.linalg.norm(before)
-    assert f"pruning changed 4 tensors by {error:.3%} in norm" in caplog.text
+    assert (f"pruning changed 4 tensors by {error:.3%} in norm" if error else "pruning changed nothing") in caplog.text
 
 
 def test_a_tied_embedding_is_not_pruned(tmp_path, caplog):
