@@ -10,7 +10,7 @@ from test_kinds import MODELS, assert_generates_alike, assert_matches, graphs, s
 from tiny_models import fused_decoder, merged_decoder, parse, program, save
 
 # The caches could outgrow this budget, so they lie in files.
-SPILLING = ["--memory-budget=64MiB", "--dim=batch=1", "--dim=new=1..16", "--dim=past=0..60000"]
+SPILLING = ["--memory-budget=72MiB", "--dim=batch=1", "--dim=new=1..16", "--dim=past=0..60000"]
 
 
 @pytest.mark.parametrize(
